@@ -1,0 +1,102 @@
+//! The request and answer of [`Store::claim`](super::Store::claim).
+
+use std::time::Duration;
+
+use super::{MAX_BATCH_BYTES, NodeId, Record, Timestamp, Token};
+
+/// A worker's request for records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Claim {
+    /// Who asks, and so whose assignments to take.
+    pub node: NodeId,
+    /// Random, and different for every claim.
+    pub token: Token,
+    /// The most records to take.
+    pub limit: usize,
+    /// Take no further record once the bodies and states taken add up to this. The first is taken regardless.
+    pub max_bytes: usize,
+    /// How long the leases last.
+    pub lease: Duration,
+    /// Which records to consider.
+    pub scope: Scope,
+    /// A low-water mark: the store need not look at records due before it, except for the node's assignments.
+    /// Ignoring it is always right. A claim of zero must ignore it.
+    pub mark: Timestamp,
+}
+
+impl Claim {
+    /// A claim of up to `limit` records, looking from the very start.
+    pub fn new(node: NodeId, token: Token, limit: usize, lease: Duration) -> Self {
+        Self {
+            node,
+            token,
+            limit,
+            max_bytes: MAX_BATCH_BYTES,
+            lease,
+            scope: Scope::All,
+            mark: Timestamp::MIN,
+        }
+    }
+
+    /// Sets the byte limit.
+    #[must_use]
+    pub fn with_max_bytes(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Sets the scope.
+    #[must_use]
+    pub fn with_scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    /// Sets the low-water mark.
+    #[must_use]
+    pub fn with_mark(self, mark: Timestamp) -> Self {
+        Self { mark, ..self }
+    }
+}
+
+/// Which records a [`Claim`] considers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The node's assignments, then whatever is due.
+    All,
+    /// Only the node's assignments. dq-core ignores the answer's `next` and `mark`, and never pairs this with a
+    /// limit of zero.
+    Assigned,
+}
+
+/// What a [`Claim`] took, and when to come back.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Claimed {
+    /// The records, in the order taken.
+    pub records: Vec<Record>,
+    /// When there may be more to take.
+    ///
+    /// - After a claim that reached its limit of records or bytes: the reply's own time.
+    /// - After a claim of zero, while a claim by this node would take something: a time that is not after now, and
+    ///   that as [`Claim::mark`] would hide none of it. This is how lost hints and ended leases are found.
+    /// - Otherwise the earliest due time after now, or `None` if there is none. A store may count the ends of live
+    ///   leases and assignments as due times here, and a [lossless](super::Capabilities::lossless) one must.
+    pub next: Option<Timestamp>,
+    /// The [`Claim::mark`] for the caller's next claim: this one passed over nothing between the old mark and the
+    /// new that it could have taken. A store that ignores marks leaves it at [`Timestamp::MIN`].
+    pub mark: Timestamp,
+}
+
+impl Claimed {
+    /// An answer from a store that ignores marks.
+    pub fn new(records: Vec<Record>, next: Option<Timestamp>) -> Self {
+        Self { records, next, mark: Timestamp::MIN }
+    }
+
+    /// Sets the low-water mark.
+    #[must_use]
+    pub fn with_mark(self, mark: Timestamp) -> Self {
+        Self { mark, ..self }
+    }
+}

@@ -1,0 +1,93 @@
+//! How a call to a store fails.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// Why a call to a store failed, whether to try again, and whether it may have been applied all the same.
+///
+/// | constructor | transient | may have been applied |
+/// | --- | --- | --- |
+/// | [`unavailable`](Self::unavailable) | yes | no |
+/// | [`interrupted`](Self::interrupted) | yes | yes |
+/// | [`refused`](Self::refused), [`unsupported`](Self::unsupported), [`rejected`](Self::rejected) | no | no |
+/// | [`broken`](Self::broken) | no | yes |
+///
+/// The message is shown to people as it is: it should name the cause, and must hold no password or payload.
+#[derive(Clone, Debug)]
+pub struct StoreError {
+    kind: Kind,
+    maybe_applied: bool,
+    message: Arc<str>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Transient,
+    Permanent,
+    BadEntry,
+}
+
+impl StoreError {
+    fn new(kind: Kind, maybe_applied: bool, message: impl fmt::Display) -> Self {
+        Self { kind, maybe_applied, message: message.to_string().into(), source: None }
+    }
+
+    /// The call did not run, and may work later: no connection, a server that is starting, a deadlock.
+    pub fn unavailable(message: impl fmt::Display) -> Self {
+        Self::new(Kind::Transient, false, message)
+    }
+
+    /// The call was sent and no answer came: a timeout, a connection that broke.
+    pub fn interrupted(message: impl fmt::Display) -> Self {
+        Self::new(Kind::Transient, true, message)
+    }
+
+    /// The call did not run, and will not until someone acts: a wrong password, a full server, a newer layout.
+    pub fn refused(message: impl fmt::Display) -> Self {
+        Self::new(Kind::Permanent, false, message)
+    }
+
+    /// The store does not offer `feature`.
+    pub fn unsupported(feature: impl fmt::Display) -> Self {
+        Self::refused(format_args!("this store does not support {feature}"))
+    }
+
+    /// The call did not run because of one of its entries. dq-core splits the batch, so that the others go through.
+    pub fn rejected(message: impl fmt::Display) -> Self {
+        Self::new(Kind::BadEntry, false, message)
+    }
+
+    /// The call went wrong part-way, or its answer made no sense.
+    pub fn broken(message: impl fmt::Display) -> Self {
+        Self::new(Kind::Permanent, true, message)
+    }
+
+    /// Attaches the driver's own error.
+    #[must_use]
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.kind == Kind::Transient
+    }
+
+    /// Whether the store may have applied the call, or part of it.
+    pub fn may_have_applied(&self) -> bool {
+        self.maybe_applied
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for StoreError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}

@@ -1,0 +1,212 @@
+//! The [`Store`] trait and its types: what a backend's author needs, and an application does not.
+//!
+//! A store only stores. It keeps [`Record`]s of opaque bytes per topic, hands out those that are due under a
+//! [`Lease`], and applies what their holders decide. Retries, segments, recurrence, deadlines and batching all
+//! live in dq-core. `dq-memory` is the model to read, and `dq-testkit` checks every rule stated here.
+
+mod claim;
+mod error;
+mod hint;
+mod inspect;
+mod nodes;
+mod put;
+mod record;
+mod remove;
+mod settle;
+mod time;
+mod writer;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub use async_trait::async_trait;
+pub use bytes::Bytes;
+pub use futures::stream::BoxStream;
+
+pub use self::claim::{Claim, Claimed, Scope};
+pub use self::error::StoreError;
+pub use self::hint::{Capabilities, HINT_HORIZON, Hint};
+pub use self::inspect::{Count, Cursor, Page, PageRequest, Stats, StatsRequest};
+pub use self::nodes::{NodeEntry, NodeUpdate};
+pub use self::put::{Condition, Put, PutResult};
+pub use self::record::{Holder, Lease, Record, Shelf, Stamp, Token, Version};
+pub use self::remove::{Remove, Removed};
+pub use self::settle::{Action, ParkedCopy, Settled, Settlement};
+pub use self::time::{Timestamp, When};
+pub use self::writer::{WriteThrough, Writer};
+pub use crate::names::{Id, Namespace, NodeId, TopicName};
+
+/// The most records that dq-core passes to, or asks of, one call.
+pub const MAX_BATCH: usize = 1000;
+
+/// The most bytes of bodies and states that dq-core passes to, or asks of, one call. A single record may exceed it.
+pub const MAX_BATCH_BYTES: usize = 4 << 20;
+
+/// What every call to a [`Store`] returns.
+pub type Reply<T> = Result<Timed<T>, StoreError>;
+
+/// A store's answer, with the time on its clock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timed<T> {
+    /// The store's time, read once during the call, as finely as it can be. The whole call acts as of this time.
+    pub now: Timestamp,
+    /// The answer.
+    pub value: T,
+}
+
+impl<T> Timed<T> {
+    /// An answer given at `now`.
+    pub fn new(now: Timestamp, value: T) -> Self {
+        Self { now, value }
+    }
+}
+
+/// Where messages are kept.
+///
+/// # Rules for every call
+///
+/// - The store's clock is the only clock. Due times and the ends of leases are whole milliseconds, rounded up.
+///   A record is due, and a lease has ended, once that time is at or before now.
+/// - A call is atomic per record. Results match inputs by position, and an empty batch gets an empty answer.
+/// - A batch has at most [`MAX_BATCH`] entries and never holds an id twice.
+/// - Topics are independent, names and bytes come back exactly as given, and an unknown topic is just empty.
+///   A topic that is empty again leaves nothing behind but its name and its pause.
+/// - dq-core sets the deadlines and repeats what is safe to repeat, so a store may fail fast. A call's future
+///   may be dropped at any point; later calls must still work, and a silent connection must be replaced.
+/// - The request enums can grow, but dq-core sends a new variant only to a store whose
+///   [`capabilities`](Store::capabilities) declare it. Answer the wildcard arm with [`StoreError::unsupported`].
+#[async_trait]
+pub trait Store: Any + Send + Sync {
+    /// Writes records to [`Shelf::Live`].
+    ///
+    /// A written record has the put's stamp, body, state and due time, revision 0, no claims and no lease, whatever
+    /// it replaces. A time in the past is stored as given.
+    ///
+    /// A put that finds its own stamp on the record changes nothing, whatever its condition, and reports its first
+    /// outcome with the record's present due time. That makes a put whose reply was lost safe to repeat.
+    async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>>;
+
+    /// Leases records to the caller.
+    ///
+    /// It takes the live assignments of [`Claim::node`] first. Then, unless the scope is [`Scope::Assigned`], it takes
+    /// records that are due and have no live lease, earliest due time first. Records whose lease has ended may come
+    /// before the others, and ties come in any order. There is no reaper: this is how a dead holder's work returns.
+    ///
+    /// Each record taken gets a lease with the claim's token and one more in `claims`, and is returned as it then
+    /// is. Its due time, stamp and revision do not change. No two claims take the same record while a lease is live.
+    ///
+    /// A paused topic gives no records, not even assignments, and no next time. A record that the store cannot read
+    /// is leased like any other and returned as [`Record::damaged`], so that it gets parked and blocks nothing.
+    ///
+    /// A claim with a limit of zero changes nothing and only reports [`Claimed::next`].
+    async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed>;
+
+    /// Applies what holders have decided.
+    ///
+    /// A settlement applies if and only if the record's lease has its token, even after the lease's end and while
+    /// the topic is paused. Otherwise it is [`Settled::Stale`] and changes nothing, on either shelf.
+    async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>>;
+
+    /// Deletes records, leased or not.
+    async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>>;
+
+    /// Reads one record.
+    async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>>;
+
+    /// Reads a page of records, in bounded time however many there are.
+    ///
+    /// Records without a lease come earliest due time first; those with one may come anywhere. A record that does
+    /// not change while the pages are read appears exactly once, even if others are removed in between.
+    async fn list(&self, topic: &TopicName, shelf: Shelf, page: &PageRequest) -> Reply<Page<Record>>;
+
+    /// Counts a topic's records.
+    async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats>;
+
+    /// Reads a page of the topics that have had a record or a pause, in the order of their bytes.
+    async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>>;
+
+    /// Stops or resumes the claims of a topic, which need not exist yet. Every other call works while it is paused.
+    async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()>;
+
+    /// Applies `update` to the topic's nodes, then returns those whose lifetime has not ended, in any order.
+    async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>>;
+
+    /// Tells a worker when to look sooner than it would. See [`Hint`] for what to send.
+    ///
+    /// The default never yields, which leaves workers to their polls. It is called inside a tokio runtime.
+    fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
+        let _ = topic;
+        Box::pin(futures::stream::pending())
+    }
+
+    /// What this store can do beyond the required methods. The default is nothing.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// The store that this one wraps, if any, so that a backend's own features work through a wrapper.
+    fn wrapped(&self) -> Option<&dyn Store> {
+        None
+    }
+}
+
+impl dyn Store {
+    /// This store, or the first that it [wraps](Store::wrapped), as an `S`.
+    pub fn find<S: Store>(&self) -> Option<&S> {
+        std::iter::successors(Some(self), |store| store.wrapped())
+            .find_map(|store| (store as &dyn Any).downcast_ref())
+    }
+}
+
+macro_rules! forward_store {
+    ([$($generics:tt)*] $pointer:ty) => {
+        #[async_trait]
+        impl<$($generics)*> Store for $pointer {
+            async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
+                (**self).put(topic, puts).await
+            }
+            async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
+                (**self).claim(topic, request).await
+            }
+            async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
+                (**self).settle(topic, all).await
+            }
+            async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
+                (**self).remove(topic, shelf, all).await
+            }
+            async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {
+                (**self).get(topic, shelf, id).await
+            }
+            async fn list(&self, topic: &TopicName, shelf: Shelf, page: &PageRequest) -> Reply<Page<Record>> {
+                (**self).list(topic, shelf, page).await
+            }
+            async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats> {
+                (**self).stats(topic, request).await
+            }
+            async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>> {
+                (**self).topics(page).await
+            }
+            async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()> {
+                (**self).set_paused(topic, paused).await
+            }
+            async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
+                (**self).nodes(topic, update).await
+            }
+            fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
+                (**self).watch(topic)
+            }
+            fn capabilities(&self) -> Capabilities {
+                (**self).capabilities()
+            }
+            fn wrapped(&self) -> Option<&dyn Store> {
+                Some(&**self)
+            }
+        }
+    };
+}
+
+forward_store!([S: Store] Arc<S>);
+forward_store!([S: Store] Box<S>);
+forward_store!([] Arc<dyn Store>);
+forward_store!([] Box<dyn Store>);

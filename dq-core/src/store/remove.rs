@@ -1,0 +1,41 @@
+//! The request and answer of [`Store::remove`](super::Store::remove).
+
+use super::{Id, Stamp};
+
+/// One record to delete.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Remove {
+    /// The record's id.
+    pub id: Id,
+    /// If set, delete it only if it has this stamp.
+    pub stamp: Option<Stamp>,
+}
+
+impl Remove {
+    /// Deletes whichever record has this id.
+    pub fn new(id: Id) -> Self {
+        Self { id, stamp: None }
+    }
+
+    /// Deletes it only if it has this stamp.
+    #[must_use]
+    pub fn with_stamp(self, stamp: Stamp) -> Self {
+        Self { stamp: Some(stamp), ..self }
+    }
+}
+
+/// What became of a [`Remove`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Removed {
+    /// The record was deleted.
+    Deleted {
+        /// Whether it [was running](super::Record::is_running).
+        was_running: bool,
+    },
+    /// There is no record with this id, or it has another stamp.
+    Absent,
+    /// Someone has the record locked, and nothing was changed. dq-core tries again.
+    Busy,
+}

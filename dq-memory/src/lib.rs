@@ -1,0 +1,3 @@
+//! The memory backend of dq.
+
+pub use dq_core::*;

@@ -1,0 +1,3 @@
+//! The postgres backend of dq.
+
+pub use dq_core::*;

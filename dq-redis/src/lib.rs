@@ -1,0 +1,3 @@
+//! The redis backend of dq.
+
+pub use dq_core::*;
