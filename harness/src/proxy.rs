@@ -1,0 +1,192 @@
+//! A TCP proxy that breaks on request.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::{free_port, wait_until};
+
+/// A proxy to a loopback port. It has its own threads, so it works whatever the test's runtime is doing.
+///
+/// A fault applies from the moment that its method returns. A connection that has lost bytes stays silent in
+/// that direction even after [`heal`](Self::heal), like one that a firewall forgot; [`cut`](Self::cut) ends it.
+///
+/// ```
+/// use std::net::TcpStream;
+///
+/// let redis = dq_harness::RedisServer::start();
+/// let proxy = dq_harness::Proxy::to(redis.port());
+/// proxy.refuse();
+/// assert!(TcpStream::connect(("127.0.0.1", proxy.port())).is_err());
+/// proxy.heal();
+/// assert!(TcpStream::connect(("127.0.0.1", proxy.port())).is_ok());
+/// ```
+#[derive(Debug)]
+pub struct Proxy {
+    port: u16,
+    target: u16,
+    state: Arc<Mutex<State>>,
+    acceptor: Mutex<Option<Acceptor>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    faults: Faults,
+    sockets: Vec<Weak<TcpStream>>,
+    accepted: usize,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+struct Faults {
+    lose_requests: bool,
+    lose_replies: bool,
+    delay: Duration,
+}
+
+#[derive(Debug)]
+struct Acceptor {
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl Proxy {
+    /// Starts a healthy proxy to `127.0.0.1:target`.
+    pub fn to(target: u16) -> Self {
+        let mut ports = std::iter::repeat_with(free_port).take(10);
+        let (port, listener) = ports.find_map(|port| Some((port, listen(port).ok()?))).expect("no free port");
+        let proxy = Self { port, target, state: Arc::default(), acceptor: Mutex::default() };
+        *lock(&proxy.acceptor) = Some(proxy.accept_on(listener));
+        proxy
+    }
+
+    /// The loopback port that clients connect to.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// How many connections the proxy has passed on since it started.
+    pub fn accepted(&self) -> usize {
+        lock(&self.state).accepted
+    }
+
+    /// Closes the open connections. New ones are still accepted.
+    pub fn cut(&self) {
+        for socket in lock(&self.state).sockets.drain(..).filter_map(|socket| socket.upgrade()) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Closes the open connections and refuses new ones, like a server that is down.
+    pub fn refuse(&self) {
+        if let Some(Acceptor { stop, thread }) = lock(&self.acceptor).take() {
+            stop.store(true, Ordering::SeqCst);
+            // The first connection wakes the thread. Later ones succeed only while a child process, between
+            // its fork and its exec, still shares the listener.
+            wait_until("the port is closed", || connect(self.port).is_err());
+            let _ = thread.join();
+        }
+        self.cut();
+    }
+
+    /// Keeps connections open and accepts new ones, but loses all bytes in both directions.
+    pub fn swallow(&self) {
+        let faults = &mut lock(&self.state).faults;
+        (faults.lose_requests, faults.lose_replies) = (true, true);
+    }
+
+    /// Lets requests reach the server, and loses its replies.
+    pub fn drop_replies(&self) {
+        let faults = &mut lock(&self.state).faults;
+        (faults.lose_requests, faults.lose_replies) = (false, true);
+    }
+
+    /// Holds all bytes back for `delay` in each direction, so that a round trip takes twice that.
+    pub fn delay(&self, delay: Duration) {
+        lock(&self.state).faults.delay = delay;
+    }
+
+    /// Ends every fault.
+    pub fn heal(&self) {
+        lock(&self.state).faults = Faults::default();
+        lock(&self.acceptor)
+            .get_or_insert_with(|| self.accept_on(listen(self.port).expect("the proxy's port was taken")));
+    }
+
+    fn accept_on(&self, listener: TcpListener) -> Acceptor {
+        let stop = Arc::new(AtomicBool::new(false));
+        let (stopped, state, target) = (stop.clone(), self.state.clone(), self.target);
+        let thread = thread::spawn(move || {
+            for client in listener.incoming().take_while(|_| !stopped.load(Ordering::SeqCst)).flatten() {
+                // While the target is down, the client sees its connection close.
+                if let Ok(server) = connect(target) {
+                    join(Arc::new(client), Arc::new(server), &state);
+                }
+            }
+        });
+        Acceptor { stop, thread }
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.refuse();
+    }
+}
+
+fn join(client: Arc<TcpStream>, server: Arc<TcpStream>, state: &Arc<Mutex<State>>) {
+    {
+        let mut state = lock(state);
+        state.accepted += 1;
+        state.sockets.retain(|socket| socket.strong_count() > 0);
+        state.sockets.extend([&client, &server].map(Arc::downgrade));
+    }
+    forward(client.clone(), server.clone(), state.clone(), |faults| faults.lose_requests);
+    forward(server, client, state.clone(), |faults| faults.lose_replies);
+}
+
+/// Carries one direction. Reading and writing have a thread each, so that delays overlap instead of adding up.
+fn forward(from: Arc<TcpStream>, to: Arc<TcpStream>, state: Arc<Mutex<State>>, loses: fn(Faults) -> bool) {
+    let _ = to.set_nodelay(true);
+    let (sender, chunks) = mpsc::channel();
+    thread::spawn(move || {
+        let mut buffer = [0; 16 * 1024];
+        let mut silent = false;
+        loop {
+            let length = match (&*from).read(&mut buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                result => result.unwrap_or(0),
+            };
+            let faults = lock(&state).faults;
+            silent |= loses(faults);
+            // An empty chunk passes the end of the stream on.
+            let chunk = (Instant::now() + faults.delay, buffer[..length].to_vec());
+            if (!silent && sender.send(chunk).is_err()) || length == 0 {
+                break;
+            }
+        }
+    });
+    thread::spawn(move || {
+        for (due, bytes) in chunks {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            if bytes.is_empty() || (&*to).write_all(&bytes).is_err() {
+                let _ = to.shutdown(Shutdown::Write);
+                break;
+            }
+        }
+    });
+}
+
+fn listen(port: u16) -> io::Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+}
+
+fn connect(port: u16) -> io::Result<TcpStream> {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
