@@ -1,0 +1,78 @@
+//! The outer syntax of a schedule: its zone, descriptors and the number of fields.
+
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+
+use super::Rule;
+use super::calendar::Calendar;
+
+/// Room to list every value of every field.
+const MAX_BYTES: usize = 1000;
+const MAX_INTERVAL_DAYS: u64 = 36_500;
+
+pub(super) fn rule(text: &str) -> Result<Rule, String> {
+    if text.len() > MAX_BYTES {
+        return Err(format!("a schedule has at most {MAX_BYTES} bytes, and this one has {}", text.len()));
+    }
+    let words: Vec<_> = text.split_whitespace().collect();
+    let (zone, words) = match words.first().and_then(|word| zone_name(word)) {
+        Some(name) => (zone(name)?, &words[1..]),
+        None => (TimeZone::UTC, &words[..]),
+    };
+    let fields = match *words {
+        [word, ref interval @ ..] if word.eq_ignore_ascii_case("@every") => {
+            let interval =
+                crate::duration::read(&interval.join(" ")).map_err(|why| format!("@every: {why}"))?;
+            return whole_interval(interval).map(Rule::Every);
+        }
+        [word] if word.starts_with('@') => descriptor(word)?,
+        [word, extra, ..] if word.starts_with('@') => {
+            return Err(format!("unexpected {extra:?} after {word:?}"));
+        }
+        [minute, hour, day, month, weekday] => ["0", minute, hour, day, month, weekday],
+        [second, minute, hour, day, month, weekday] => [second, minute, hour, day, month, weekday],
+        _ => {
+            return Err(format!(
+                "expected 5 fields (minute, hour, day of month, month, day of week) or 6 with seconds first, \
+                 but {text:?} has {}",
+                words.len()
+            ));
+        }
+    };
+    Ok(Rule::Cron(Calendar::new(fields)?, zone))
+}
+
+/// Rounds up to the millisecond, as due times do.
+pub(super) fn whole_interval(interval: Duration) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(1)..=Duration::from_hours(24 * MAX_INTERVAL_DAYS);
+    if !allowed.contains(&interval) {
+        return Err(format!("@every takes from 1ms to {MAX_INTERVAL_DAYS} days, not {interval:?}"));
+    }
+    let millis = interval.subsec_nanos().div_ceil(1_000_000);
+    Ok(Duration::from_secs(interval.as_secs()) + Duration::from_millis(millis.into()))
+}
+
+fn zone_name(word: &str) -> Option<&str> {
+    let (key, name) = word.split_once('=')?;
+    (key.eq_ignore_ascii_case("CRON_TZ") || key.eq_ignore_ascii_case("TZ")).then_some(name)
+}
+
+fn zone(name: &str) -> Result<TimeZone, String> {
+    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        format!("time zone {name:?} is not in this system's database (tzdata); names look like Europe/Paris")
+    })
+}
+
+fn descriptor(word: &str) -> Result<[&'static str; 6], String> {
+    match word.to_ascii_lowercase().as_str() {
+        "@yearly" | "@annually" => Ok(["0", "0", "0", "1", "1", "*"]),
+        "@monthly" => Ok(["0", "0", "0", "1", "*", "*"]),
+        "@weekly" => Ok(["0", "0", "0", "*", "*", "0"]),
+        "@daily" | "@midnight" => Ok(["0", "0", "0", "*", "*", "*"]),
+        "@hourly" => Ok(["0", "0", "*", "*", "*", "*"]),
+        _ => Err(format!(
+            "{word:?} is none of @yearly, @annually, @monthly, @weekly, @daily, @midnight, @hourly and @every"
+        )),
+    }
+}
