@@ -1,3 +1,16 @@
-//! The memory backend of dq.
+//! The in-memory backend of the dq delay queue, for tests and for single processes.
+//!
+//! This crate re-exports dq-core, so it is the only dependency that an application needs. It is also the model of
+//! [`Store`] for a backend's author to read.
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod clock;
+mod hints;
+mod memory_store;
+mod nodes;
+mod records;
+mod topic;
 
 pub use dq_core::*;
+pub use memory_store::MemoryStore;
