@@ -84,7 +84,8 @@ pub struct Claimed {
     ///   leases and assignments as due times here, and a [lossless](super::Capabilities::lossless) one must.
     pub next: Option<Timestamp>,
     /// The [`Claim::mark`] for the caller's next claim: this one passed over nothing between the old mark and the
-    /// new that it could have taken. A store that ignores marks leaves it at [`Timestamp::MIN`].
+    /// new that it could have taken, or that a pause held back. It is never after now, and a record that is due
+    /// exactly at the mark is still taken. A store that ignores marks leaves it at [`Timestamp::MIN`].
     pub mark: Timestamp,
 }
 

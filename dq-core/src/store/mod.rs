@@ -84,7 +84,8 @@ pub trait Store: Any + Send + Sync {
     /// it replaces. A time in the past is stored as given.
     ///
     /// A put that finds its own stamp on the record changes nothing, whatever its condition, and reports its first
-    /// outcome with the record's present due time. That makes a put whose reply was lost safe to repeat.
+    /// outcome with the record's present due time. That makes a put whose reply was lost safe to repeat. A stamp is
+    /// forgotten with its record, so a repeat that comes after the record was deleted or replaced writes it anew.
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>>;
 
     /// Leases records to the caller.
@@ -124,6 +125,8 @@ pub trait Store: Any + Send + Sync {
     async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats>;
 
     /// Reads a page of the topics that have had a record or a pause, in the order of their bytes.
+    ///
+    /// A store may also list a topic for a put that wrote nothing, or for a resume, but for no other call.
     async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>>;
 
     /// Stops or resumes the claims of a topic, which need not exist yet. Every other call works while it is paused.

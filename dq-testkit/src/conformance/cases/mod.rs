@@ -1,0 +1,73 @@
+//! The cases, a file for each group.
+//!
+//! To add a case, write it inside its group's `cases!`, with the rule as its doc comment. To add a group, also give
+//! it a line in `groups!` below. Either reaches every backend.
+
+/// Defines a group's cases, its `CASES`, and the hidden macro named by `use`, which writes a test for each.
+macro_rules! cases {
+    (use $tests:ident; $($(#[doc = $rule:literal])+ async fn $name:ident($kit:ident: Kit) $body:block)+) => {
+        $(async fn $name($kit: $crate::conformance::Kit) $body)+
+
+        pub(super) const CASES: &[$crate::conformance::Case] = &[$($crate::conformance::Case {
+            module: module_path!(),
+            name: stringify!($name),
+            rule: concat!($($rule),+),
+            check: |kit| Box::pin($name(kit)),
+        }),+];
+
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! $tests {
+            () => {$(
+                #[test]
+                fn $name() {
+                    $crate::conformance::__test(module_path!(), stringify!($name), super::super::__conformance_store);
+                }
+            )+};
+        }
+    };
+}
+
+macro_rules! groups {
+    ($($group:ident => $tests:ident,)+) => {
+        pub(super) const GROUPS: &[&[super::Case]] = &[$($group::CASES),+];
+
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! __all_groups {
+            () => {$(mod $group { $crate::$tests!(); })+};
+        }
+    };
+}
+
+mod calls;
+mod claim;
+mod hints;
+mod list;
+mod marks;
+mod next;
+mod nodes;
+mod put;
+mod races;
+mod remove;
+mod settle;
+mod stats;
+mod time;
+mod topics;
+
+groups! {
+    calls => __calls_tests,
+    claim => __claim_tests,
+    hints => __hints_tests,
+    list => __list_tests,
+    marks => __marks_tests,
+    next => __next_tests,
+    nodes => __nodes_tests,
+    put => __put_tests,
+    races => __races_tests,
+    remove => __remove_tests,
+    settle => __settle_tests,
+    stats => __stats_tests,
+    time => __time_tests,
+    topics => __topics_tests,
+}
