@@ -1,0 +1,42 @@
+//! Removals: a batch on the store's connections, or one in the application's transaction.
+
+use dq_core::store::{Remove, Removed, Reply, StoreError, Timed, TopicName};
+
+use super::{Answer, Query, ShelfStatements, Statements, unknown_code};
+
+pub(crate) fn query(shelf: &ShelfStatements, topic: &TopicName, all: &[Remove]) -> Query {
+    sqlx::query(shelf.remove.clone())
+        .bind(topic.as_str())
+        .bind(Vec::from_iter(all.iter().map(|remove| remove.id.as_str())))
+        .bind(Vec::from_iter(all.iter().map(stamp)))
+}
+
+pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Removed>> {
+    let results = answer.each("results", count)?.into_iter().map(removed);
+    Ok(Timed::new(answer.now, results.collect::<Result<_, _>>()?))
+}
+
+pub(crate) fn query_one(statements: &Statements, topic: &TopicName, remove: &Remove) -> Query {
+    sqlx::query(statements.remove_in_transaction.clone())
+        .bind(topic.as_str())
+        .bind(remove.id.as_str())
+        .bind(stamp(remove))
+}
+
+pub(crate) fn read_one(answer: &Answer) -> Reply<Removed> {
+    Ok(Timed::new(answer.now, removed(answer.get("result")?)?))
+}
+
+fn stamp(remove: &Remove) -> Option<i64> {
+    remove.stamp.map(|stamp| stamp.0.cast_signed())
+}
+
+fn removed(result: i8) -> Result<Removed, StoreError> {
+    match result.cast_unsigned() {
+        b'd' => Ok(Removed::Deleted { was_running: false }),
+        b'D' => Ok(Removed::Deleted { was_running: true }),
+        b'n' => Ok(Removed::Absent),
+        b'b' => Ok(Removed::Busy),
+        other => Err(unknown_code(other)),
+    }
+}

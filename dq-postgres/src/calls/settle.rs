@@ -1,0 +1,81 @@
+//! Settlements.
+
+use dq_core::store::{Action, Reply, Settled, Settlement, StoreError, Timed, TopicName, When};
+
+use super::{Answer, Query, Sparse, Statements, code, split, unknown_code};
+
+/// What actions carry. A batch of plain acknowledgements leaves it all empty.
+#[derive(Default)]
+struct Details<'a> {
+    delayed: Sparse<bool>,
+    times: Sparse<i64>,
+    states: Sparse<&'a [u8]>,
+    assignees: Sparse<&'a str>,
+    park_keys: Sparse<&'a str>,
+    park_stamps: Sparse<i64>,
+    park_states: Sparse<&'a [u8]>,
+}
+
+impl<'a> Details<'a> {
+    /// Notes a settlement's details, and gives its action's code.
+    fn add(&mut self, position: usize, settlement: &'a Settlement) -> Result<i8, StoreError> {
+        if let Some(copy) = &settlement.park {
+            self.park_keys.set(position, copy.key.as_str());
+            self.park_stamps.set(position, copy.stamp.0.cast_signed());
+            self.park_states.set(position, &copy.state);
+        }
+        let (action, when) = match &settlement.action {
+            Action::Remove => return Ok(code(b'r')),
+            Action::Wait { due, state } => {
+                self.states.set(position, state);
+                (b'w', *due)
+            }
+            Action::Extend { lease } => (b'e', When::After(*lease)),
+            Action::Assign { node, lease, state } => {
+                self.states.set(position, state);
+                self.assignees.set(position, node.as_str());
+                (b'a', When::After(*lease))
+            }
+            _ => return Err(StoreError::unsupported("this kind of settlement")),
+        };
+        let (is_delay, micros) = split(when);
+        self.delayed.set(position, is_delay);
+        self.times.set(position, micros);
+        Ok(code(action))
+    }
+}
+
+pub(crate) fn query(
+    statements: &Statements,
+    topic: &TopicName,
+    all: &[Settlement],
+    durable: bool,
+) -> Result<Query, StoreError> {
+    let mut details = Details::default();
+    let actions = all.iter().enumerate().map(|(position, settlement)| details.add(position, settlement));
+    let actions = actions.collect::<Result<Vec<_>, _>>()?;
+    Ok(sqlx::query(statements.settle.clone())
+        .bind(topic.as_str())
+        .bind(durable)
+        .bind(Vec::from_iter(all.iter().map(|settlement| settlement.id.as_str())))
+        .bind(Vec::from_iter(all.iter().map(|settlement| settlement.token.0.cast_signed())))
+        .bind(actions)
+        .bind(details.delayed.0)
+        .bind(details.times.0)
+        .bind(details.states.0)
+        .bind(details.assignees.0)
+        .bind(details.park_keys.0)
+        .bind(details.park_stamps.0)
+        .bind(details.park_states.0))
+}
+
+pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Settled>> {
+    let results =
+        answer.each::<i8>("results", count)?.into_iter().map(|result| match result.cast_unsigned() {
+            b'a' => Ok(Settled::Applied),
+            b's' => Ok(Settled::Stale),
+            b'b' => Ok(Settled::Busy),
+            other => Err(unknown_code(other)),
+        });
+    Ok(Timed::new(answer.now, results.collect::<Result<_, _>>()?))
+}

@@ -1,0 +1,107 @@
+//! The driver's errors as [`StoreError`]s.
+
+use std::error::Error as _;
+use std::fmt;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use dq_core::StoreError;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
+
+use crate::schema::Schema;
+use crate::server::Server;
+
+fn reported(error: &sqlx::Error) -> Option<&PgDatabaseError> {
+    error.as_database_error()?.try_downcast_ref()
+}
+
+/// An attempt to connect failed, so nothing was sent.
+pub(crate) fn cannot_connect(server: &Server, cause: sqlx::Error) -> StoreError {
+    let (transient, why) = match (&cause, reported(&cause)) {
+        // A server that is starting, stopping or full. Poolers report all that they refuse as 08P01.
+        (_, Some(report)) => {
+            let passing = ["08", "53", "57"].iter().any(|class| report.code().starts_with(class));
+            (passing && !report.message().contains("authentication failed"), report.message().to_owned())
+        }
+        // This is how rustls reports a certificate that it doesn't accept.
+        (sqlx::Error::Io(io), _) => (io.kind() != ErrorKind::InvalidData, io.to_string()),
+        (sqlx::Error::Tls(tls), _) if !cfg!(feature = "tls") => {
+            (false, format!("{tls} (TLS needs the feature `tls` of dq-postgres)"))
+        }
+        _ => (false, cause.to_string()),
+    };
+    let message = format!("cannot connect to Postgres at {server}: {why}");
+    if transient { StoreError::unavailable(message) } else { StoreError::refused(message) }.with_source(cause)
+}
+
+/// A statement failed.
+pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
+    let Some(report) = reported(&cause) else {
+        return match cause {
+            sqlx::Error::Io(ref io) => {
+                StoreError::interrupted(format_args!("lost the connection to Postgres: {io}"))
+                    .with_source(cause)
+            }
+            cause => unreadable(cause),
+        };
+    };
+    let (code, why, name) = (report.code(), report.message(), schema.name());
+    let message = format!("Postgres: {why} (SQLSTATE {code})");
+    match (code, code.get(..2).unwrap_or_default()) {
+        ("DQ001", _) => StoreError::refused(format_args!("cannot use the schema {name:?}: {why}")),
+        ("3F000", _) => return not_installed(schema),
+        ("42883", _) if why.contains(".clock(") => return not_installed(schema),
+        ("26000" | "42P05", _) => StoreError::refused(format_args!(
+            "{message}; a pooler in transaction mode must support prepared statements, \
+             as PgBouncer does from 1.21 with max_prepared_statements above 0"
+        )),
+        // A deadlock or a lock that was not granted, a standby, or a server that is short of memory.
+        ("40001" | "40P01" | "55P03" | "25006" | "53200" | "53300", _) => StoreError::unavailable(message),
+        // These can also strike after the commit.
+        (_, "08" | "57") => StoreError::interrupted(message),
+        _ if is_fatal(report) => StoreError::interrupted(message),
+        (_, "54" | "58" | "XX") => StoreError::broken(message),
+        (_, "22" | "23") => StoreError::rejected(message),
+        _ => StoreError::refused(message),
+    }
+    .with_source(cause)
+}
+
+fn is_fatal(report: &PgDatabaseError) -> bool {
+    matches!(report.severity(), PgSeverity::Fatal | PgSeverity::Panic)
+}
+
+/// Whether the connection is gone, leads to a standby, or has lost its prepared statements.
+pub(crate) fn spoils_connection(error: &sqlx::Error) -> bool {
+    reported(error)
+        .is_none_or(|report| is_fatal(report) || matches!(report.code(), "25006" | "26000" | "42P05"))
+}
+
+pub(crate) fn no_answer(limit: Duration) -> StoreError {
+    StoreError::interrupted(format_args!("no answer from Postgres within {limit:?}"))
+}
+
+/// An answer made no sense.
+pub(crate) fn unreadable(why: impl fmt::Display) -> StoreError {
+    StoreError::broken(format_args!("cannot read the answer from Postgres: {why}"))
+}
+
+#[derive(Debug)]
+struct NotInstalled;
+
+impl fmt::Display for NotInstalled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("run the SQL of dq_postgres::schema_sql, or connect with SchemaMode::Install")
+    }
+}
+
+impl std::error::Error for NotInstalled {}
+
+pub(crate) fn not_installed(schema: &Schema) -> StoreError {
+    StoreError::refused(format_args!("the dq schema {:?} is not installed in this database", schema.name()))
+        .with_source(NotInstalled)
+}
+
+pub(crate) fn is_not_installed(error: &StoreError) -> bool {
+    error.source().is_some_and(|source| source.is::<NotInstalled>())
+}

@@ -1,0 +1,95 @@
+//! The task that keeps a `LISTEN` connection alive and passes on what it hears.
+
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::sync::Weak;
+use std::time::Duration;
+
+use dq_core::store::{Hint, NodeId, Timestamp};
+use parking_lot::Mutex;
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use sqlx::{Acquire, Connection};
+use tokio::time::{sleep, timeout};
+
+use super::Watchers;
+use crate::server::Server;
+
+/// After this much silence, a ping tells a quiet queue from a dead connection. It runs no statement.
+const QUIET: Duration = Duration::from_secs(3);
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Listener {
+    pub(super) server: Server,
+    pub(super) channel: String,
+    pub(super) timeout: Duration,
+}
+
+impl Listener {
+    /// Runs until it is aborted.
+    pub(super) async fn run(self, watchers: Weak<Mutex<Watchers>>) {
+        let with_watchers = |act: &dyn Fn(&mut Watchers)| {
+            if let Some(watchers) = watchers.upgrade() {
+                act(&mut watchers.lock());
+            }
+        };
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let error = match self.in_time(self.subscribe()).await {
+                Ok(listener) => {
+                    pause = FIRST_PAUSE;
+                    with_watchers(&Watchers::on_subscribed);
+                    let tell = |topic: &str, hint| with_watchers(&|watchers| watchers.tell(topic, &hint));
+                    let Err(error) = self.relay(listener, tell).await;
+                    with_watchers(&|watchers| watchers.subscribed = false);
+                    error
+                }
+                Err(error) => error,
+            };
+            if pause == FIRST_PAUSE {
+                tracing::warn!(server = %self.server, %error, "cannot listen to Postgres; polling until it is back");
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    async fn subscribe(&self) -> sqlx::Result<PgListener> {
+        // sqlx listens only through a pool. A new one each time owes nothing to a connection that hangs.
+        let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+        let mut listener = PgListener::connect_with(&pool.connect_lazy_with(self.server.options())).await?;
+        listener.eager_reconnect(false);
+        listener.listen(&self.channel).await?;
+        Ok(listener)
+    }
+
+    async fn relay(&self, mut listener: PgListener, tell: impl Fn(&str, Hint)) -> sqlx::Result<Infallible> {
+        loop {
+            let Ok(heard) = timeout(QUIET, listener.try_recv()).await else {
+                self.in_time(async { listener.acquire().await?.ping().await }).await?;
+                continue;
+            };
+            let notification = heard?.ok_or(sqlx::Error::Io(ErrorKind::ConnectionReset.into()))?;
+            if let Some((topic, hint)) = parse(notification.payload()) {
+                tell(topic, hint);
+            }
+        }
+    }
+
+    async fn in_time<T>(&self, step: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+        timeout(self.timeout, step).await.unwrap_or_else(|_| Err(sqlx::Error::Io(ErrorKind::TimedOut.into())))
+    }
+}
+
+/// Reads a topic, a kind and a detail, with tabs between them. A kind from a newer layout is a reason to look.
+fn parse(payload: &str) -> Option<(&str, Hint)> {
+    let (topic, rest) = payload.split_once('\t')?;
+    let hint = match rest.split_once('\t')? {
+        ("due", millis) => Hint::Due(Timestamp::from_millis(millis.parse().ok()?)),
+        ("assigned", node) => Hint::Assigned(NodeId::new(node).ok()?),
+        _ => Hint::LookNow,
+    };
+    Some((topic, hint))
+}

@@ -1,0 +1,206 @@
+//! [`PostgresStore`]: which connection carries each call.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dq_core::Result;
+use dq_core::store::{
+    BoxStream, Capabilities, Claim, Claimed, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
+    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
+    StoreError, Timed, TopicName, async_trait,
+};
+use sqlx::PgPool;
+
+use crate::builder::{Durability, PostgresStoreBuilder};
+use crate::calls::{Answer, Query, Statements, claim, put, records, remove, settle, topics};
+use crate::connections::{Check, Connections, Kind};
+use crate::error;
+use crate::hints::Hints;
+use crate::schema::{Schema, SchemaMode};
+use crate::server::Server;
+
+/// Keeps a queue in one schema of a Postgres database, version 13 or later.
+///
+/// Clones share their connections: at most ten for calls and one that listens for hints, whatever the number of
+/// topics. They are opened on demand and replaced when they break or fall silent.
+///
+/// ```
+/// use dq_postgres::PostgresStore;
+///
+/// # #[tokio::main] async fn main() -> dq_postgres::Result<()> {
+/// let url = "postgres://shop@localhost/shop";
+/// # let url = dq_harness::postgres_url();
+/// let store = PostgresStore::connect(url).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct PostgresStore {
+    pub(crate) inner: Arc<Inner>,
+}
+
+pub(crate) struct Inner {
+    pub(crate) schema: Schema,
+    pub(crate) schema_mode: SchemaMode,
+    pub(crate) durability: Durability,
+    pub(crate) statements: Statements,
+    pub(crate) connections: Connections,
+    pub(crate) hints: Option<Hints>,
+}
+
+impl PostgresStore {
+    /// Connects with the default settings, and installs the schema `dq` if it is missing.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).connect().await
+    }
+
+    /// Like [`connect`](Self::connect), to the database of the application's pool.
+    ///
+    /// The store opens connections of its own with the pool's connect options and takes none from the pool, so
+    /// neither can starve the other. The pool's `after_connect` hook does not run on them.
+    ///
+    /// ```
+    /// use dq_postgres::{PostgresStore, sqlx::PgPool};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), dq_postgres::BoxError> {
+    /// # let url = &dq_harness::postgres_url();
+    /// let pool = PgPool::connect(url).await?;
+    /// let store = PostgresStore::from_pool(pool.clone()).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn from_pool(pool: PgPool) -> Result<Self> {
+        Self::builder_from_pool(pool).connect().await
+    }
+
+    /// Settings for a store at a `postgres://` URL.
+    pub fn builder(url: impl AsRef<str>) -> PostgresStoreBuilder {
+        PostgresStoreBuilder::new(Server::from_url("URL", url.as_ref()))
+    }
+
+    /// Settings for a store that connects as [`from_pool`](Self::from_pool) does.
+    pub fn builder_from_pool(pool: PgPool) -> PostgresStoreBuilder {
+        PostgresStoreBuilder::new(Ok(Server::Pool(pool)))
+    }
+
+    pub(crate) fn new(inner: Inner) -> Self {
+        Self { inner: Arc::new(inner) }
+    }
+
+    async fn run(&self, kind: Kind, check: Check, query: Query) -> Result<Answer, StoreError> {
+        Answer::new(self.inner.connections.run(kind, check, query).await?)
+    }
+
+    /// Runs a call that adds nothing, and so has an answer, `empty`, even where there is no schema.
+    async fn run_or_empty<T>(
+        &self,
+        kind: Kind,
+        query: Query,
+        empty: T,
+        read: impl FnOnce(Answer) -> Reply<T>,
+    ) -> Reply<T> {
+        match self.run(kind, Check::First, query).await {
+            Err(error)
+                if self.inner.schema_mode == SchemaMode::EmptyIfMissing
+                    && error::is_not_installed(&error) =>
+            {
+                let clock =
+                    sqlx::query("SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint");
+                Ok(Timed::new(self.run(kind, Check::Skip, clock).await?.now, empty))
+            }
+            answer => read(answer?),
+        }
+    }
+}
+
+impl fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresStore")
+            .field("server", self.inner.connections.server())
+            .field("namespace", &self.inner.schema.name())
+            .field("durability", &self.inner.durability)
+            .finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
+        let query = put::query(&self.inner.statements.put, topic, puts)?;
+        put::read(&self.run(Kind::Write, Check::Skip, query).await?, puts.len())
+    }
+
+    async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
+        let Inner { statements, durability, hints, .. } = &*self.inner;
+        if request.limit == 0 {
+            let query = claim::look_query(statements, topic, request);
+            return claim::read_look(&self.run(Kind::SafetyPoll, Check::Skip, query).await?, request);
+        }
+        let query = claim::query(statements, topic, request, *durability == Durability::Full)?;
+        claim::read(&self.run(Kind::Claim, Check::Skip, query).await?, request, hints.is_some())
+    }
+
+    async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
+        let durable = self.inner.durability != Durability::Relaxed;
+        let query = settle::query(&self.inner.statements, topic, all, durable)?;
+        settle::read(&self.run(Kind::Settle, Check::Skip, query).await?, all.len())
+    }
+
+    async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
+        let query = remove::query(self.inner.statements.shelf(shelf)?, topic, all);
+        let absent = vec![Removed::Absent; all.len()];
+        self.run_or_empty(Kind::Write, query, absent, |answer| remove::read(&answer, all.len())).await
+    }
+
+    async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {
+        let query = records::get_query(self.inner.statements.shelf(shelf)?, topic, id);
+        self.run_or_empty(Kind::Inspect, query, None, records::read_one).await
+    }
+
+    async fn list(&self, topic: &TopicName, shelf: Shelf, page: &PageRequest) -> Reply<Page<Record>> {
+        let query = records::list_query(self.inner.statements.shelf(shelf)?, topic, page)?;
+        self.run_or_empty(Kind::Inspect, query, Page::new(Vec::new(), None), records::read_page).await
+    }
+
+    async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats> {
+        let query = topics::stats_query(&self.inner.statements, topic, request);
+        let read = |answer| topics::read_stats(&answer, request);
+        self.run_or_empty(Kind::Inspect, query, Stats::default(), read).await
+    }
+
+    async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>> {
+        let query = topics::list_query(&self.inner.statements, page)?;
+        let read = |answer| topics::read_page(&answer, page);
+        self.run_or_empty(Kind::Inspect, query, Page::new(Vec::new(), None), read).await
+    }
+
+    async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()> {
+        let query = topics::pause_query(&self.inner.statements, topic, paused);
+        let read = |answer: Answer| Ok(Timed::new(answer.now, ()));
+        if paused {
+            read(self.run(Kind::Write, Check::First, query).await?)
+        } else {
+            self.run_or_empty(Kind::Write, query, (), read).await
+        }
+    }
+
+    async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
+        let query = topics::nodes_query(&self.inner.statements, topic, update)?;
+        // Workers use all three updates, and must not wait for someone's slow count.
+        if matches!(update, NodeUpdate::Announce { .. }) {
+            topics::read_nodes(self.run(Kind::Settle, Check::Skip, query).await?)
+        } else {
+            self.run_or_empty(Kind::Settle, query, Vec::new(), topics::read_nodes).await
+        }
+    }
+
+    fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
+        match &self.inner.hints {
+            Some(hints) => hints.watch(topic),
+            None => Box::pin(futures::stream::pending()),
+        }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let none = Capabilities::default();
+        if self.inner.hints.is_some() { none.with_hints() } else { none }
+    }
+}

@@ -1,0 +1,135 @@
+-- Conditions: (a)lways, if a(b)sent, if (u)nchanged. Outcomes: those of messages.outcome, (k)ept, c(h)anged, (b)usy.
+-- It waits for locked rows.
+CREATE FUNCTION @schema@.write(
+    now_us bigint, in_topic text, ids text[], stamps bigint[], delayed boolean[], times bigint[], states bytea[],
+    bodies bytea[], conditions "char"[], old_stamps bigint[], old_revisions integer[], old_tokens bigint[],
+    OUT outcomes "char"[], OUT dues bigint[], OUT earliest bigint
+) LANGUAGE plpgsql @pinned@ AS $$
+DECLARE
+    now_ms bigint := now_us / 1000;
+    this_batch integer := @schema@.batch_at(now_us);
+    i integer;
+BEGIN
+    IF 'a' = ANY (conditions) THEN
+        INSERT INTO @schema@.messages AS m (topic, id, stamp, due, batch, state, body)
+        SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros), this_batch, p.state, p.body
+        FROM unnest(ids, stamps, delayed, times, states, bodies, conditions)
+            AS p (id, stamp, is_delay, micros, state, body, condition)
+        WHERE p.condition = 'a'
+        ON CONFLICT (topic, id) DO UPDATE
+        SET stamp = excluded.stamp, due = excluded.due, batch = this_batch, state = excluded.state,
+            body = excluded.body, outcome = CASE WHEN m.lease_end > now_ms THEN 'R' ELSE 'r' END::"char",
+            revision = 0, claims = 0, token = NULL, lease_end = NULL, assignee = NULL, assigned_until = NULL
+        WHERE m.stamp <> excluded.stamp;
+    END IF;
+
+    IF 'b' = ANY (conditions) THEN
+        INSERT INTO @schema@.messages (topic, id, stamp, due, batch, state, body)
+        SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros), this_batch, p.state, p.body
+        FROM unnest(ids, stamps, delayed, times, states, bodies, conditions)
+            AS p (id, stamp, is_delay, micros, state, body, condition)
+        WHERE p.condition = 'b'
+        ON CONFLICT (topic, id) DO NOTHING;
+    END IF;
+
+    FOREACH i IN ARRAY array_positions(conditions, 'u') LOOP
+        UPDATE @schema@.messages
+        SET stamp = stamps[i], due = @schema@.resolve(now_us, delayed[i], times[i]), batch = this_batch,
+            state = states[i], body = bodies[i], outcome = CASE WHEN lease_end > now_ms THEN 'R' ELSE 'r' END::"char",
+            revision = 0, claims = 0, token = NULL, lease_end = NULL, assignee = NULL, assigned_until = NULL
+        WHERE topic = in_topic AND id = ids[i] AND stamp <> stamps[i]
+            AND stamp = old_stamps[i] AND revision = old_revisions[i] AND token IS NOT DISTINCT FROM old_tokens[i];
+    END LOOP;
+
+    -- Reading the outcomes back answers a repeated put just as it was answered the first time.
+    SELECT array_agg(CASE
+               WHEN m.stamp = p.stamp THEN m.outcome
+               WHEN p.condition = 'u' THEN 'h'
+               WHEN m.stamp IS NOT NULL THEN 'k'
+               ELSE 'b' -- the row that was in the way has gone since
+           END),
+           array_agg(coalesce(m.due, 0)),
+           min(m.due) FILTER (WHERE m.stamp = p.stamp)
+    INTO outcomes, dues, earliest
+    FROM unnest(ids, stamps, conditions) AS p (id, stamp, condition)
+    LEFT JOIN LATERAL (
+        SELECT stamp, outcome, due FROM @schema@.messages WHERE topic = in_topic AND id = p.id LIMIT 1
+    ) AS m ON true;
+END $$;
+
+CREATE PROCEDURE @schema@.put(
+    INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], delayed boolean[], times bigint[], states bytea[],
+    bodies bytea[], conditions "char"[], old_stamps bigint[], old_revisions integer[], old_tokens bigint[],
+    INOUT outcomes "char"[] DEFAULT '{}', INOUT dues bigint[] DEFAULT '{}'
+) LANGUAGE plpgsql AS $$
+DECLARE
+    total integer := cardinality(ids);
+    remaining integer := total;
+    span integer := total;
+    waits integer := 0;
+    lo integer := 1;
+    hi integer;
+    written record;
+    earliest bigint;
+BEGIN
+    @own_transaction@
+    -- An open transaction's new row can't be seen or skipped, only waited for.
+    SET LOCAL lock_timeout = '5ms';
+
+    -- Most ids are new, and a plain insert is the fastest way to find that out.
+    IF total > 0 AND 'u' <> ALL (conditions) THEN
+        BEGIN
+            WITH created AS (
+                INSERT INTO @schema@.messages (topic, id, stamp, due, batch, state, body)
+                SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros),
+                       @schema@.batch_at(now_us), p.state, p.body
+                FROM unnest(ids, stamps, delayed, times, states, bodies) AS p (id, stamp, is_delay, micros, state, body)
+                RETURNING outcome, due
+            )
+            SELECT array_agg(outcome), array_agg(due), min(due) INTO outcomes, dues, earliest FROM created;
+            remaining := 0;
+        EXCEPTION
+            WHEN unique_violation THEN NULL;
+            WHEN lock_not_available OR deadlock_detected THEN SET LOCAL lock_timeout = '1ms';
+        END;
+    END IF;
+
+    IF remaining > 0 THEN
+        outcomes := array_fill('b'::"char", ARRAY[total]);
+        dues := array_fill(0::bigint, ARRAY[total]);
+    END IF;
+
+    -- The span narrows down on each locked row and widens again after it. Waits are limited, and what is left
+    -- is answered busy; starting at random gives the rows behind many locked ones their turn in some repeat.
+    WHILE remaining > 0 AND waits < 100 LOOP
+        hi := least(lo + least(span, remaining) - 1, total);
+        BEGIN
+            written := @schema@.write(
+                now_us, in_topic, ids[lo:hi], stamps[lo:hi], delayed[lo:hi], times[lo:hi], states[lo:hi], bodies[lo:hi],
+                conditions[lo:hi], old_stamps[lo:hi], old_revisions[lo:hi], old_tokens[lo:hi]);
+            outcomes[lo:hi] := written.outcomes;
+            dues[lo:hi] := written.dues;
+            earliest := least(earliest, written.earliest);
+            span := least(span * 2, total);
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            SET LOCAL lock_timeout = '1ms';
+            waits := waits + 1;
+            span := greatest((hi - lo + 1) / 8, 1);
+            IF lo < hi THEN
+                lo := CASE waits WHEN 1 THEN 1 + floor(random() * total) ELSE lo END;
+                CONTINUE;
+            END IF;
+        END;
+        remaining := remaining - (hi - lo + 1);
+        lo := hi % total + 1;
+    END LOOP;
+
+    IF earliest IS NOT NULL THEN
+        SET LOCAL lock_timeout = '1s';
+        PERFORM @schema@.remember(in_topic);
+    END IF;
+    IF @schema@.is_near(now_us, earliest) THEN
+        COMMIT;
+        PERFORM @schema@.hint(in_topic, 'due', earliest::text);
+    END IF;
+END $$;

@@ -1,0 +1,48 @@
+-- Results: (d)eleted, (D)eleted while running, (n)ot there, (b)usy.
+CREATE PROCEDURE @schema@.remove_@shelf@(
+    INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], INOUT results "char"[] DEFAULT '{}'
+) LANGUAGE plpgsql AS $$
+DECLARE
+    held tid[];
+BEGIN
+    @own_transaction@
+    SELECT array_agg(m.ctid), coalesce(array_agg(CASE
+               WHEN m.lease_end > now_us / 1000 THEN 'D'
+               WHEN m.ctid IS NOT NULL THEN 'd'
+               WHEN (SELECT stamp = coalesce(r.stamp, stamp) FROM @schema@.@shelf@ WHERE topic = in_topic AND id = r.id)
+                   THEN 'b'
+               ELSE 'n'
+           END::"char"), '{}')
+    INTO held, results
+    FROM unnest(ids, stamps) AS r (id, stamp)
+    LEFT JOIN LATERAL (
+        SELECT ctid, lease_end FROM @schema@.@shelf@
+        WHERE topic = in_topic AND id = r.id AND stamp = coalesce(r.stamp, stamp) FOR UPDATE SKIP LOCKED
+    ) AS m ON true;
+    DELETE FROM @schema@.@shelf@ WHERE ctid = ANY (held);
+END $$;
+
+CREATE FUNCTION @schema@.get_@shelf@(in_topic text, in_id text) RETURNS SETOF @schema@.@shelf@
+LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM @schema@.@shelf@ WHERE topic = in_topic AND id = in_id;
+END $$;
+
+-- Pages go by (due, batch, id). The index has the first two, which leaves about one call's rows to sort.
+CREATE FUNCTION @schema@.list_@shelf@(
+    in_topic text, after_due bigint, after_batch integer, after_id text, max_rows integer, max_bytes bigint
+) RETURNS TABLE (item @schema@.@shelf@, has_more boolean) LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+BEGIN
+    RETURN QUERY
+    WITH nearest AS MATERIALIZED (
+        SELECT ctid AS tid, due, batch, id, octet_length(body) + octet_length(state) AS size FROM @schema@.@shelf@
+        WHERE topic = in_topic AND due >= 0 AND (due, batch) >= (after_due, after_batch)
+            AND (due <> after_due OR batch <> after_batch OR id > after_id)
+        ORDER BY due, batch FETCH FIRST (max_rows + 1) ROWS WITH TIES
+    ), page AS MATERIALIZED (
+        SELECT tid, coalesce(sum(size) OVER earlier < max_bytes, true) AS fits, lead(true, 1, false) OVER earlier AS more
+        FROM nearest WINDOW earlier AS (ORDER BY due, batch, id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+        LIMIT max_rows
+    )
+    SELECT (SELECT m FROM @schema@.@shelf@ AS m WHERE ctid = tid), more FROM page WHERE fits;
+END $$;

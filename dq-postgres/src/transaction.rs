@@ -1,0 +1,60 @@
+//! Sends and cancels inside the application's own transaction.
+
+use std::slice;
+
+use dq_core::Result;
+use dq_core::store::{
+    Put, PutResult, Remove, Removed, Reply, StoreError, Timed, TopicName, WriteThrough, Writer, async_trait,
+};
+use sqlx::PgConnection;
+
+use crate::calls::{Answer, Query, put, remove};
+use crate::error;
+use crate::postgres_store::PostgresStore;
+
+/// Adds [`in_tx`](Self::in_tx) to a queue's `send`, `broadcast` and `cancel`.
+pub trait InTransaction: WriteThrough + Sized {
+    /// Does it as part of `tx`, so that it takes effect if and only if `tx` commits.
+    ///
+    /// `tx` must be on the store's database. A delay counts from this call, not from the commit. Like any other
+    /// statement, the call waits for another transaction that has written the same message, and its failure
+    /// aborts `tx`. It changes none of the transaction's settings.
+    ///
+    /// On a queue whose store is not a [`PostgresStore`] it fails, and leaves `tx` alone.
+    fn in_tx(self, tx: &mut PgConnection) -> impl Future<Output = Result<Self::Output>> + Send;
+}
+
+impl<W: WriteThrough> InTransaction for W {
+    async fn in_tx(self, tx: &mut PgConnection) -> Result<Self::Output> {
+        let Some(store) = self.store().find::<PostgresStore>().cloned() else {
+            return Err(StoreError::unsupported("in_tx, which needs a queue on a PostgresStore").into());
+        };
+        self.write_through(&mut TransactionWriter { store, tx }).await
+    }
+}
+
+struct TransactionWriter<'a> {
+    store: PostgresStore,
+    tx: &'a mut PgConnection,
+}
+
+impl TransactionWriter<'_> {
+    async fn run(&mut self, query: Query) -> Result<Answer, StoreError> {
+        let rows = query.fetch_all(&mut *self.tx).await;
+        Answer::new(rows.map_err(|cause| error::call_failed(&self.store.inner.schema, cause))?)
+    }
+}
+
+#[async_trait]
+impl Writer for TransactionWriter<'_> {
+    async fn put(&mut self, topic: &TopicName, put: &Put) -> Reply<PutResult> {
+        let query = put::query(&self.store.inner.statements.put_in_transaction, topic, slice::from_ref(put))?;
+        let Timed { now, mut value, .. } = put::read(&self.run(query).await?, 1)?;
+        Ok(Timed::new(now, value.pop().ok_or_else(|| error::unreadable("it has no result"))?))
+    }
+
+    async fn remove(&mut self, topic: &TopicName, remove: &Remove) -> Reply<Removed> {
+        let query = remove::query_one(&self.store.inner.statements, topic, remove);
+        remove::read_one(&self.run(query).await?)
+    }
+}

@@ -1,0 +1,3 @@
+//! `PostgresStore` against real servers.
+
+mod suite;
