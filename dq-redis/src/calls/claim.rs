@@ -1,0 +1,59 @@
+//! `claim`.
+
+use std::sync::Arc;
+
+use dq_core::StoreError;
+use dq_core::store::{
+    Claim, Claimed, Holder, Id, Lease, MAX_BATCH, NodeId, Reply, Scope, Timed, Timestamp, TopicName,
+};
+
+use super::{Blob, Calls, delay_text, script};
+use crate::layout::{lease, record};
+
+type ClaimReply = (u64, Option<u64>, u64, Vec<Blob>, Vec<Blob>, Vec<u32>, u64);
+
+impl Calls {
+    pub(crate) async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
+        let scope = match request.scope {
+            Scope::All => "all",
+            Scope::Assigned => "assigned",
+            _ => return Err(StoreError::unsupported("this scope")),
+        };
+        let mut call = self.call(&script::CLAIM, topic);
+        call.command.arg(request.node.as_str()).arg(&lease::token_text(request.token));
+        call.command.arg(request.limit.min(MAX_BATCH)).arg(request.max_bytes);
+        call.command.arg(delay_text(request.lease)).arg(scope);
+
+        let (now, next, end, ids, stored, claims, vanished): ClaimReply = self.run(call).await?;
+        if vanished > 0 {
+            tracing::warn!(%topic, count = vanished, "leases vanished from Redis; their messages run again");
+        }
+        let lease = Lease::new(Holder::Claim(request.token), Timestamp::from_millis(end));
+        let this_millisecond = Timestamp::from_millis(now / 1000);
+        let claims = claims.into_iter().chain(std::iter::repeat(1));
+        let mut records = Vec::with_capacity(ids.len());
+        for ((id, stored), claims) in ids.iter().zip(stored).zip(claims) {
+            let Some(id) = id.name(Id::stored) else { continue };
+            let mut record = record::unpack(id, stored.0, this_millisecond);
+            (record.claims, record.lease) = (claims, Some(lease.clone()));
+            records.push(record);
+        }
+        let now = Timestamp::from_micros(now);
+        let next = next.map(|next| Timestamp::from_millis(next).max(now));
+        Ok(Timed::new(now, Claimed::new(records, next)))
+    }
+
+    /// A claim of zero. Workers make one regularly, so it also keeps an eye on the index.
+    pub(crate) async fn look(self: &Arc<Self>, topic: &TopicName, node: &NodeId) -> Reply<Claimed> {
+        let mut call = self.call(&script::LOOK, topic);
+        call.command.arg(node.as_str());
+        let (now, next, unindexed): (u64, Option<u64>, i64) = self.run(call).await?;
+        if unindexed > 0 {
+            self.start_repair(topic, unindexed);
+        }
+        Ok(Timed::new(
+            Timestamp::from_micros(now),
+            Claimed::new(Vec::new(), next.map(Timestamp::from_millis)),
+        ))
+    }
+}

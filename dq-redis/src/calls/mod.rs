@@ -1,0 +1,142 @@
+//! The store's calls. Each packs its arguments, runs one script from `lua/`, and reads the reply.
+
+mod catalog;
+mod claim;
+mod inspect;
+mod nodes;
+mod put;
+mod remove;
+mod repair;
+mod script;
+mod settle;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use dq_core::StoreError;
+use dq_core::store::{MAX_BATCH, Shelf, Timestamp, TopicName, When};
+use parking_lot::Mutex;
+use redis::{Cmd, FromRedisValue, Value};
+
+use self::script::Script;
+use crate::layout::Keys;
+use crate::net::{Failure, Router, Slot};
+
+/// A namespace on a deployment.
+pub(crate) struct Calls {
+    pub(crate) router: Router,
+    pub(crate) keys: Keys,
+    /// The topics whose index is being repaired.
+    repairing: Mutex<HashSet<TopicName>>,
+}
+
+/// A script on a topic, ready for its own arguments.
+struct Call<'a> {
+    script: &'static Script,
+    topic: &'a TopicName,
+    command: Cmd,
+}
+
+impl Calls {
+    pub(crate) fn new(router: Router, keys: Keys) -> Self {
+        Self { router, keys, repairing: Mutex::default() }
+    }
+
+    fn call<'a>(&self, script: &'static Script, topic: &'a TopicName) -> Call<'a> {
+        let mut command = script.command();
+        self.keys.write_preamble(topic, &mut command);
+        Call { script, topic, command }
+    }
+
+    async fn run<T: FromRedisValue>(&self, call: Call<'_>) -> Result<T, StoreError> {
+        let slot = Slot::of(call.topic.as_str());
+        let mut reply = call.script.run(&self.router, slot, &call.command).await;
+        if reply.as_ref().is_err_and(|failure| failure.reply("DQUNLISTED").is_some()) {
+            self.enlist(call.topic).await?;
+            reply = call.script.run(&self.router, slot, &call.command).await;
+        }
+        parse(reply.map_err(|failure| self.explain(failure))?)
+    }
+
+    fn explain(&self, failure: Failure) -> StoreError {
+        if let Some(version) = failure.reply("DQLAYOUT") {
+            self.unknown_layout(version.trim_matches('"'))
+        } else if failure.reply("DQUNLISTED").is_some() {
+            StoreError::unavailable("Redis lost the topic's name while the call was on its way")
+        } else {
+            failure.into()
+        }
+    }
+}
+
+fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
+    // The driver's own message would quote the reply, payloads and all.
+    T::from_redis_value(reply).map_err(|_| nonsense())
+}
+
+fn nonsense() -> StoreError {
+    StoreError::broken("Redis gave a reply of an unexpected shape")
+}
+
+/// Lua passes at most 8,000 values to a command, and a script that overstepped that would stop half-way.
+fn check_batch(length: usize) -> Result<(), StoreError> {
+    if length > MAX_BATCH {
+        return Err(StoreError::rejected(format!("a batch of {length} is over the limit of {MAX_BATCH}")));
+    }
+    Ok(())
+}
+
+/// The result at a script's position, which counts from one.
+fn at_position<T>(results: &mut [T], position: usize) -> Result<&mut T, StoreError> {
+    results.get_mut(position.wrapping_sub(1)).ok_or_else(nonsense)
+}
+
+/// A delay as the scripts' `after` reads it.
+fn delay_text(delay: Duration) -> String {
+    format!("+{:04}", (Timestamp::MIN + delay).as_micros())
+}
+
+/// A delay, or a time in milliseconds.
+fn time_text(when: When) -> String {
+    match when {
+        When::After(delay) => delay_text(delay),
+        When::At(time) => time.round_up().as_millis().to_string(),
+    }
+}
+
+fn shelf_text(shelf: Shelf) -> Result<&'static str, StoreError> {
+    match shelf {
+        Shelf::Live => Ok("live"),
+        Shelf::Parked => Ok("parked"),
+        _ => Err(StoreError::unsupported("this shelf")),
+    }
+}
+
+/// A bulk string that may be nil, taken from the reply without a copy.
+struct Blob(Option<Vec<u8>>);
+
+impl FromRedisValue for Blob {
+    fn from_redis_value(value: Value) -> Result<Self, redis::ParsingError> {
+        match value {
+            Value::BulkString(bytes) => Ok(Self(Some(bytes))),
+            Value::Nil => Ok(Self(None)),
+            _ => Err("not a string".into()),
+        }
+    }
+}
+
+impl Blob {
+    fn bytes(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    /// Checks a stored name. One that dq cannot have written is reported and left out, so that it blocks nothing.
+    fn name<T>(&self, check: impl FnOnce(&str) -> dq_core::Result<T>) -> Option<T> {
+        let name = str::from_utf8(self.bytes()).ok().and_then(|text| check(text).ok());
+        if name.is_none() {
+            let name = self.bytes().escape_ascii();
+            tracing::warn!(%name, "skipping an entry in Redis whose name dq cannot have written");
+        }
+        name
+    }
+}

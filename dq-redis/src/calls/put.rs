@@ -1,0 +1,62 @@
+//! `put`.
+
+use dq_core::StoreError;
+use dq_core::store::{Condition, Put, PutResult, Reply, Timed, Timestamp, TopicName};
+
+use super::{Calls, at_position, check_batch, nonsense, script, time_text};
+use crate::layout::{lease, record};
+
+impl Calls {
+    pub(crate) async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
+        check_batch(puts.len())?;
+        let mut call = self.call(&script::PUT, topic);
+        call.command.arg(puts.len());
+        for put in puts {
+            call.command.arg(put.id.as_str());
+        }
+        let mut packed = Vec::new();
+        for same_time in puts.chunk_by(|a, b| a.due == b.due) {
+            let time = time_text(same_time[0].due);
+            for put in same_time {
+                packed.clear();
+                record::pack(put, &mut packed);
+                call.command.arg(&time).arg(&packed);
+            }
+        }
+        for (position, put) in (1usize..).zip(puts) {
+            if let Some(condition) = condition_bytes(put.condition)? {
+                call.command.arg(position).arg(condition);
+            }
+        }
+
+        let (now, notes): (u64, Vec<u64>) = self.run(call).await?;
+        let now = Timestamp::from_micros(now);
+        let mut results: Vec<_> =
+            puts.iter().map(|put| PutResult::Created { due: put.due.resolve(now) }).collect();
+        for &[position, outcome, due] in notes.as_chunks().0 {
+            let due = Timestamp::from_millis(due);
+            *at_position(&mut results, usize::try_from(position).unwrap_or(0))? = match outcome {
+                0 => PutResult::Created { due },
+                1 | 2 => PutResult::Replaced { due, was_running: outcome == 2 },
+                3 => PutResult::Kept { due },
+                4 => PutResult::Changed,
+                _ => return Err(nonsense()),
+            };
+        }
+        Ok(Timed::new(now, results))
+    }
+}
+
+fn condition_bytes(condition: Condition) -> Result<Option<Vec<u8>>, StoreError> {
+    match condition {
+        Condition::Always => Ok(None),
+        Condition::IfAbsent => Ok(Some(b"absent".to_vec())),
+        Condition::IfUnchanged(version) => {
+            let mut bytes = version.stamp.0.to_be_bytes().to_vec();
+            bytes.extend(version.revision.to_be_bytes());
+            bytes.extend(version.token.into_iter().flat_map(lease::token_text));
+            Ok(Some(bytes))
+        }
+        _ => Err(StoreError::unsupported("this condition")),
+    }
+}

@@ -1,0 +1,32 @@
+//! `remove`.
+
+use dq_core::store::{Remove, Removed, Reply, Shelf, Timed, Timestamp, TopicName};
+
+use super::{Calls, check_batch, script, shelf_text};
+
+impl Calls {
+    pub(crate) async fn remove(
+        &self,
+        topic: &TopicName,
+        shelf: Shelf,
+        all: &[Remove],
+    ) -> Reply<Vec<Removed>> {
+        check_batch(all.len())?;
+        let mut call = self.call(&script::REMOVE, topic);
+        call.command.arg(shelf_text(shelf)?);
+        for remove in all {
+            call.command.arg(remove.id.as_str());
+            match remove.stamp {
+                Some(stamp) => call.command.arg(&stamp.0.to_be_bytes()),
+                None => call.command.arg(""),
+            };
+        }
+
+        let (now, outcomes): (u64, Vec<u32>) = self.run(call).await?;
+        let results = outcomes.into_iter().map(|outcome| match outcome {
+            0 => Removed::Absent,
+            _ => Removed::Deleted { was_running: outcome == 2 },
+        });
+        Ok(Timed::new(Timestamp::from_micros(now), results.collect()))
+    }
+}

@@ -1,0 +1,63 @@
+//! The names of keys and channels.
+
+use dq_core::store::{Namespace, TopicName};
+use redis::Cmd;
+
+/// A topic's own keys, in the order in which `lua/lib/prelude.lua` names them.
+const TOPIC_KEYS: [&str; 9] =
+    ["paused", "records", "due", "leases", "ends", "assigned", "parked", "parked-at", "nodes"];
+
+/// Names within one namespace. A topic's keys and channel share the hash tag `{topic}`, and so a cluster slot.
+#[derive(Clone, Debug)]
+pub(crate) struct Keys {
+    namespace: Namespace,
+    /// Channels are common to all of a server's databases, so their names carry the number.
+    channel_suffix: String,
+    clustered: bool,
+    /// The key that holds the layout's version.
+    pub(crate) layout: String,
+    /// The sorted set of topic names.
+    pub(crate) topics: String,
+}
+
+impl Keys {
+    pub(crate) fn new(namespace: Namespace, database: u32, clustered: bool) -> Self {
+        let (layout, topics) = (format!("{namespace}:layout"), format!("{namespace}:topics"));
+        Self { namespace, channel_suffix: format!("hints@{database}"), clustered, layout, topics }
+    }
+
+    pub(crate) fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    pub(crate) fn channel(&self, topic: &TopicName) -> String {
+        self.prefix(topic) + &self.channel_suffix
+    }
+
+    /// In a cluster, the topic's copy of the layout key: its scripts cannot reach the namespace's.
+    pub(crate) fn layout_copy(&self, topic: &TopicName) -> Option<String> {
+        self.clustered.then(|| self.prefix(topic) + "layout")
+    }
+
+    /// Appends the keys and the arguments that every script on a topic starts with.
+    pub(crate) fn write_preamble(&self, topic: &TopicName, command: &mut Cmd) {
+        command.arg(2 + TOPIC_KEYS.len());
+        if !self.clustered {
+            command.arg(&self.layout).arg(&self.topics);
+        }
+        // In a cluster the second key never exists. A node whose slot is on the move refuses a script that names a
+        // missing key, and would otherwise run it until it first touched one, leaving its writes half done.
+        let stand_ins: &[&str] = if self.clustered { &["layout", "absent"] } else { &[] };
+        let mut name = self.prefix(topic);
+        let prefix = name.len();
+        for suffix in stand_ins.iter().chain(&TOPIC_KEYS).chain([&self.channel_suffix.as_str()]) {
+            name.replace_range(prefix.., suffix);
+            command.arg(&name);
+        }
+        command.arg(topic.as_str()).arg(if self.clustered { "cluster" } else { "single" });
+    }
+
+    fn prefix(&self, topic: &TopicName) -> String {
+        [self.namespace.as_str(), ":{", topic.as_str(), "}:"].concat()
+    }
+}

@@ -1,0 +1,46 @@
+-- The start of every script on a topic: its keys, the layout check and the clock.
+--
+-- A script that fails keeps its writes, so each one reads and decides first, and writes last.
+
+local LAYOUT, TOPICS, PAUSED, RECORDS, DUE, LEASES, ENDS, ASSIGNED, PARKED, PARKED_AT, NODES = unpack(KEYS)
+local channel, topic, clustered = ARGV[1], ARGV[2], ARGV[3] == 'cluster'
+local OWN = 4 -- where a script's own arguments start
+
+local call, byte, sub, format = redis.call, string.byte, string.sub, string.format
+
+local layout, paused = unpack(call('MGET', LAYOUT, PAUSED))
+if layout and layout ~= '1' then
+  return redis.error_reply('DQLAYOUT ' .. format('%q', sub(layout, 1, 20)))
+end
+
+local clock = call('TIME')
+local now_us = clock[1] * 1000000 + clock[2]
+local now = (now_us - now_us % 1000) / 1000
+local now_score = format('%d', now)
+
+-- The millisecond, rounded up, that lies `delay` ahead. A delay is '+' and at least four digits of
+-- microseconds, which may be more than a Lua number holds.
+local function after(delay)
+  local micros = now_us % 1000 + sub(delay, -3)
+  return math.min(now + sub(delay, 1, -4) + math.ceil(micros / 1000), 253402300799999)
+end
+
+local function is_delay(time)
+  return byte(time) == 43
+end
+
+-- Runs a variadic command, unless there is nothing to pass.
+local function call_with(command, key, arguments)
+  return arguments[1] and call(command, key, unpack(arguments)) or {}
+end
+
+-- A full server refuses a script whose first write can take memory, and lets it do anything after a removal.
+local function proceed_when_full()
+  call('ZREM', DUE, '')
+end
+
+-- Whether `topics` knows this topic. In a cluster that key is on another shard, and the topic's own layout key
+-- stands witness.
+local function is_listed()
+  return layout and (clustered or call('ZSCORE', TOPICS, topic))
+end

@@ -1,0 +1,42 @@
+-- Stored records, as layout/record.rs describes them.
+
+local SHORT, LONG = 0xF8, 0xFC
+local NO_STAMP = '\0\0\0\0\0\0\0\0'
+
+-- Gives a record's due time, outcome, stamp, revision and the position of its body, or nothing if it is damaged.
+local function parse(record)
+  if not record or #record < 15 then return end
+  local due, kind, stamp = struct.unpack('>I6Bc8', record)
+  if kind < SHORT or kind % 4 == 3 then return end
+  if kind < LONG then return due, kind % 4, stamp, 0, 16 end
+  if #record < 23 then return end
+  local revision, state_length = struct.unpack('>I4I4', record, 16)
+  if #record >= 23 + state_length then return due, kind % 4, stamp, revision, 24 + state_length end
+end
+
+local function pack(due, outcome, stamp, revision, state, body)
+  if revision == 0 and state == '' then return struct.pack('>I6B', due, SHORT + outcome) .. stamp .. body end
+  return struct.pack('>I6Bc8I4I4', due, LONG + outcome, stamp, revision, #state) .. state .. body
+end
+
+-- Reads the first `count` of `ids` until their bodies and states add up to `max_bytes`, and tells whether they did.
+-- The steps follow the sizes seen, so that little is read in vain when records are large.
+local function read(key, ids, count, max_bytes)
+  local records, taken, bytes, largest, step = {}, 0, 0, 1, 2
+  while taken < count do
+    local found = call('HMGET', key, unpack(ids, taken + 1, math.min(taken + step, count)))
+    for i = 1, #found do
+      local record = found[i]
+      taken = taken + 1
+      records[taken] = record
+      if record and #record > 15 then
+        local size = #record - (byte(record, 7) < LONG and 15 or 23)
+        bytes = bytes + size
+        if size > largest then largest = size end
+      end
+      if bytes >= max_bytes then return records, true end
+    end
+    step = math.min(math.ceil((max_bytes - bytes) / largest), 64)
+  end
+  return records, false
+end

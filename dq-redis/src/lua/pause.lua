@@ -1,0 +1,12 @@
+-- Arguments: 'pause' or 'resume'.
+-- Reply: the time.
+
+if ARGV[OWN] == 'pause' then
+  if not is_listed() then return redis.error_reply('DQUNLISTED topic') end
+  proceed_when_full()
+  call('SET', PAUSED, '1')
+else
+  call('DEL', PAUSED)
+  hint('look')
+end
+return now_us

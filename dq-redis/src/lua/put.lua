@@ -1,0 +1,75 @@
+-- Arguments: a count; that many ids; as many pairs of a due time and a record, which lacks its first six bytes if
+-- the time is a delay; then pairs of a position and a condition.
+-- Reply: the time, and (position, outcome, due time) for each put that did not simply create its record.
+
+local REPLACED, REPLACED_RUNNING, KEPT, CHANGED = 1, 2, 3, 4
+
+local count = tonumber(ARGV[OWN])
+local notes = {}
+if count == 0 then return { now_us, notes } end
+
+local conditions = {}
+for at = OWN + 3 * count + 1, #ARGV, 2 do conditions[tonumber(ARGV[at])] = ARGV[at + 1] end
+
+local olds = call('HMGET', RECORDS, unpack(ARGV, OWN + 1, OWN + count))
+local leases = call('HMGET', LEASES, unpack(ARGV, OWN + 1, OWN + count))
+local freed, freed_leases = {}, {}
+
+local function note(position, outcome, due)
+  local at = #notes
+  notes[at + 1], notes[at + 2], notes[at + 3] = position, outcome, due
+end
+
+-- The slow path, for a put that has a condition or meets something. Gives the record to write, if any.
+local function contend(position, id, due, record)
+  local old, lease, condition = olds[position], leases[position], conditions[position]
+  local old_due, first_outcome, stamp, revision = parse(old)
+  if stamp == sub(record, 8, 15) then return note(position, first_outcome, old_due) end
+  if condition == 'absent' then
+    if old then return note(position, KEPT, old_due or now) end
+  elseif condition then
+    local version = (stamp or NO_STAMP) .. struct.pack('>I4', revision or 0) .. token_of(lease)
+    local exists = old or lease or call('ZSCORE', DUE, id)
+    if not exists or condition ~= version then return note(position, CHANGED, 0) end
+  end
+  if not (old or lease) then return record end
+
+  local outcome = lease and has_not_ended(call('ZSCORE', ENDS, id)) and REPLACED_RUNNING or REPLACED
+  freed[#freed + 1], freed_leases[#freed + 1] = id, lease
+  note(position, outcome, due)
+  return sub(record, 1, 6) .. string.char(byte(record, 7) + outcome) .. sub(record, 8)
+end
+
+local fields, members, length, earliest = {}, {}, 0, math.huge
+local time, due, score, prefix
+for position = 1, count do
+  local at = OWN + count + 2 * position
+  local id, record = ARGV[OWN + position], ARGV[at]
+  if ARGV[at - 1] ~= time then
+    time = ARGV[at - 1]
+    if is_delay(time) then
+      due = after(time)
+      score, prefix = format('%d', due), struct.pack('>I6', due)
+    else
+      due, score, prefix = tonumber(time), time, nil
+    end
+  end
+  if prefix then record = prefix .. record end
+  if olds[position] or leases[position] or conditions[position] then record = contend(position, id, due, record) end
+  if record then
+    fields[length + 1], fields[length + 2] = id, record
+    members[length + 1], members[length + 2] = score, id
+    length = length + 2
+    if due < earliest then earliest = due end
+  end
+end
+
+if length > 0 then
+  if not is_listed() then return redis.error_reply('DQUNLISTED topic') end
+  -- This write comes first, so that a full server refuses the call whole.
+  call('ZADD', DUE, unpack(members))
+  call('HSET', RECORDS, unpack(fields))
+  release(freed, freed_leases)
+  hint_due(earliest)
+end
+return { now_us, notes }

@@ -1,0 +1,150 @@
+//! What the server's and the driver's errors mean for a call.
+
+use std::time::Duration;
+
+use dq_core::StoreError;
+use redis::{ErrorKind, RedisError, ServerError};
+
+use super::Address;
+
+/// The command did not run, and may later.
+const TRANSIENT: [&str; 9] =
+    ["ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED", "NOREPLICAS", "READONLY", "TRYAGAIN"];
+
+/// The command did not run, and will not until someone acts. A script meets these at its first write or before.
+const PERMANENT: [&str; 5] = ["MISCONF", "NOAUTH", "NOPERM", "OOM", "WRONGPASS"];
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The server answered with an error.
+    Reply { address: Address, code: String, detail: String },
+    /// There was no connection, or no answer.
+    Transport(StoreError),
+}
+
+impl Failure {
+    pub(super) fn from_reply(address: &Address, error: &ServerError) -> Self {
+        let detail = presentable(error.details().unwrap_or_default());
+        // Before Redis 7, a script's error wraps that of the command that failed.
+        let wrapped = TRANSIENT.iter().chain(&PERMANENT).find_map(|code| {
+            let (_, inner) = detail.split_once(&format!(": -{code} "))?;
+            Some((*code, inner))
+        });
+        let (code, detail) = wrapped.unwrap_or((error.code(), &detail));
+        Self::Reply { address: address.clone(), code: code.to_owned(), detail: detail.to_owned() }
+    }
+
+    /// The rest of the server's error, if it starts with this code.
+    pub(crate) fn reply(&self, wanted: &str) -> Option<&str> {
+        match self {
+            Self::Reply { code, detail, .. } if code == wanted => Some(detail),
+            _ => None,
+        }
+    }
+
+    /// Whether a new connection may do better. After a failover the same name may lead to the new primary.
+    pub(super) fn spoils_connection(&self) -> bool {
+        match self {
+            Self::Reply { code, .. } => matches!(code.as_str(), "READONLY" | "MASTERDOWN" | "NOAUTH"),
+            Self::Transport(_) => true,
+        }
+    }
+
+    /// Whether the keys may have a new home.
+    pub(crate) fn casts_doubt_on_routes(&self) -> bool {
+        self.spoils_connection() || self.reply("MOVED").or(self.reply("CLUSTERDOWN")).is_some()
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Self::Transport(error)
+    }
+}
+
+impl From<Failure> for StoreError {
+    fn from(failure: Failure) -> Self {
+        let (address, code, detail) = match failure {
+            Failure::Reply { address, code, detail } => (address, code, detail),
+            Failure::Transport(error) => return error,
+        };
+        let meaning = match code.as_str() {
+            "OOM" => "is out of memory",
+            "READONLY" => "is a replica",
+            "ASK" | "TRYAGAIN" => "is moving the topic's slot",
+            _ => "answered",
+        };
+        let message = format!("Redis at {address} {meaning}: {code} {detail}");
+        if TRANSIENT.contains(&code.as_str()) {
+            Self::unavailable(message)
+        } else if PERMANENT.contains(&code.as_str()) {
+            Self::refused(message)
+        } else {
+            Self::broken(message)
+        }
+    }
+}
+
+pub(super) fn connect_error(address: &Address, error: &RedisError, timeout: Duration) -> StoreError {
+    let cause = presentable(&error.to_string());
+    let cannot = format!("cannot connect to Redis at {address}");
+    match (error.kind(), error.code()) {
+        _ if error.is_timeout() => StoreError::unavailable(format!("{cannot}: timed out after {timeout:?}")),
+        (_, Some("NOAUTH")) => {
+            StoreError::refused(format!("{cannot}: authentication failed: it needs a password (NOAUTH)"))
+        }
+        (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS")) => StoreError::refused(format!(
+            "{cannot}: authentication failed: wrong user or password (WRONGPASS)"
+        )),
+        (ErrorKind::Parse, _) => StoreError::refused(format!("{cannot}: what answers there is not Redis")),
+        (ErrorKind::RESP3NotSupported, _) => {
+            StoreError::refused(format!("{cannot}: dq needs Redis 6.2 or later"))
+        }
+        (ErrorKind::Io, _) if !cause.contains("certificate") => {
+            StoreError::unavailable(format!("{cannot}: {cause}"))
+        }
+        (_, Some(code)) if TRANSIENT.contains(&code) || cause.contains("max number of clients") => {
+            StoreError::unavailable(format!("{cannot}: {cause}"))
+        }
+        _ => StoreError::refused(format!("{cannot}: {cause}")),
+    }
+}
+
+/// A server that does not know a command quotes its arguments, and those of a login hold the password.
+fn presentable(text: &str) -> String {
+    text.split(", with args").next().unwrap_or_default().replace(char::is_control, " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn classify(reply: &str) -> StoreError {
+        let Ok(redis::Value::ServerError(error)) =
+            redis::parse_redis_value(format!("-{reply}\r\n").as_bytes())
+        else {
+            panic!("not an error: {reply}");
+        };
+        Failure::from_reply(&Address::Tcp { host: "db".into(), port: 1 }, &error).into()
+    }
+
+    #[test]
+    fn errors_say_whether_to_repeat_and_whether_they_may_have_applied() {
+        let in_script = "ERR Error running script (call to f_1): @user_script:9: @user_script: 9:";
+        for (reply, transient, maybe_applied) in [
+            ("LOADING the dataset", true, false),
+            ("TRYAGAIN during rehashing", true, false),
+            (&format!("{in_script} -READONLY no writes here"), true, false),
+            ("OOM not allowed", false, false),
+            (&format!("{in_script} -OOM not allowed"), false, false),
+            ("WRONGTYPE of key", false, true),
+        ] {
+            let error = classify(reply);
+            assert_eq!(
+                (error.is_transient(), error.may_have_applied()),
+                (transient, maybe_applied),
+                "{error}"
+            );
+        }
+    }
+}

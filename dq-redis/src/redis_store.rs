@@ -1,0 +1,140 @@
+//! [`RedisStore`], which hands each call to its script.
+
+use std::fmt;
+use std::sync::Arc;
+
+use dq_core::store::{
+    BoxStream, Capabilities, Claim, Claimed, Hint, Id, Namespace, NodeEntry, NodeUpdate, Page, PageRequest,
+    Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest,
+    TopicName, async_trait,
+};
+use dq_core::{Result, Store, StoreError};
+
+use crate::RedisStoreBuilder;
+use crate::calls::Calls;
+use crate::hints::Hints;
+use crate::layout::Keys;
+use crate::net::{Router, vet_servers};
+
+/// A [`Store`] in Redis or Valkey. Clones share their connections: at most three to each primary, however many
+/// topics there are. Broken connections are replaced and failovers followed without the application's help.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> dq_redis::Result<()> {
+/// # let url = dq_harness::redis_url();
+/// let store = dq_redis::RedisStore::connect(url).await?;
+/// # Ok(()) }
+/// ```
+///
+/// # URLs
+///
+/// | deployment | URL |
+/// | --- | --- |
+/// | one server | `redis://[user][:password]@host[:port][/database]` |
+/// | Cluster | `redis+cluster://[user][:password]@host[:port],host[:port]` |
+/// | Sentinel | `redis+sentinel://[user][:password]@host[:port],host[:port]/primary[/database]` |
+/// | Unix socket | `redis+unix://[user][:password]@/path[?db=database]` |
+///
+/// The credentials and their `@` may be left out. `rediss` in place of `redis` turns on TLS, which needs the `tls`
+/// feature. After a `?` may come `sentinel_username`, `sentinel_password`, and the paths of PEM files in `ca_file`,
+/// `cert_file` and `key_file`.
+///
+/// # Durability
+///
+/// A message is as safe as the server keeps it: set `maxmemory-policy noeviction` and `appendonly yes`.
+/// Replication is asynchronous, so a failover can undo the last sends and acknowledgements.
+#[derive(Clone)]
+pub struct RedisStore {
+    calls: Arc<Calls>,
+    hints: Arc<Hints>,
+}
+
+impl RedisStore {
+    /// Connects with the default settings, in the namespace `dq`. See [`RedisStoreBuilder::connect`] for errors.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts the settings for a store at `url`.
+    pub fn builder(url: impl AsRef<str>) -> RedisStoreBuilder {
+        RedisStoreBuilder::new(url.as_ref())
+    }
+
+    pub(crate) async fn open(
+        router: Router,
+        namespace: Namespace,
+        database: u32,
+    ) -> Result<Self, StoreError> {
+        vet_servers(&router).await?;
+        let keys = Keys::new(namespace, database, router.is_cluster());
+        let hints = Arc::new(Hints::start(router.topology(), keys.clone()));
+        let calls = Arc::new(Calls::new(router, keys));
+        calls.check_layout().await?;
+        Ok(Self { calls, hints })
+    }
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
+        self.calls.put(topic, puts).await
+    }
+
+    async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
+        match request.limit {
+            0 => self.calls.look(topic, &request.node).await,
+            _ => self.calls.claim(topic, request).await,
+        }
+    }
+
+    async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
+        self.calls.settle(topic, all).await
+    }
+
+    async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
+        self.calls.remove(topic, shelf, all).await
+    }
+
+    async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {
+        self.calls.get(topic, shelf, id).await
+    }
+
+    async fn list(&self, topic: &TopicName, shelf: Shelf, page: &PageRequest) -> Reply<Page<Record>> {
+        self.calls.list(topic, shelf, page).await
+    }
+
+    async fn stats(&self, topic: &TopicName, _: &StatsRequest) -> Reply<Stats> {
+        self.calls.stats(topic).await
+    }
+
+    async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>> {
+        self.calls.topics(page).await
+    }
+
+    async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()> {
+        self.calls.set_paused(topic, paused).await
+    }
+
+    async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
+        self.calls.nodes(topic, update).await
+    }
+
+    fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
+        self.hints.watch(topic)
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default().with_hints()
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let routes = self.calls.router.topology().routes();
+        let primaries: Vec<_> = routes.servers().map(|server| server.address.to_string()).collect();
+        f.debug_struct("RedisStore")
+            .field("primaries", &primaries)
+            .field("namespace", self.calls.keys.namespace())
+            .finish_non_exhaustive()
+    }
+}
