@@ -106,6 +106,7 @@ mod tls {
     pub(super) fn template(Certificates { roots, chain, key }: &Certificates) -> Result<ConnectionAddr> {
         if CryptoProvider::get_default().is_none() {
             // This fails only if another thread has just installed one, which serves as well.
+            #[allow(deprecated, reason = "ring has no post-quantum exchange, but is far lighter to build")]
             let _ = ring::default_provider().install_default();
         }
         if [roots, chain].into_iter().flatten().any(|pem| CertificateDer::from_pem_slice(pem).is_err()) {

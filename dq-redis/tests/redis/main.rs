@@ -1,0 +1,3 @@
+//! `RedisStore` against real servers.
+
+mod deployments;
