@@ -45,6 +45,7 @@ mod claim;
 mod hints;
 mod list;
 mod marks;
+mod model;
 mod next;
 mod nodes;
 mod put;
@@ -61,6 +62,7 @@ groups! {
     hints => __hints_tests,
     list => __list_tests,
     marks => __marks_tests,
+    model => __model_tests,
     next => __next_tests,
     nodes => __nodes_tests,
     put => __put_tests,
