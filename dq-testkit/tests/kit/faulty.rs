@@ -211,7 +211,10 @@ async fn history(seed: u64) -> Vec<String> {
     rig.faults.set_hint_rate(HintFault::Lose, 0.2).set_hint_rate(HintFault::Repeat, 0.2);
     for task in 0..4 {
         let (rig, events, heard) = (rig.clone(), events.clone(), events.clone());
-        let hear = move |hint| std::future::ready(heard.lock().push(format!("{task} {hint:?}")));
+        let hear = move |hint| {
+            heard.lock().push(format!("{task} {hint:?}"));
+            std::future::ready(())
+        };
         tokio::spawn(rig.store.watch(&rig.topic).for_each(hear));
         tokio::spawn(async move {
             for round in 0..30 {

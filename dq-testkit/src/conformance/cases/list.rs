@@ -94,7 +94,7 @@ cases!(
     /// A record that does not change appears exactly once, even if others are put ahead of it between pages.
     async fn survives_puts_between_pages(kit: Kit) {
         kit.put_all((0..40).map(|at| due_at(at, past(1)))).await;
-        let intrude = async |_: &[Record]| drop(kit.put(overdue(format_args!("new-{}", unique()))).await);
+        let intrude = async |_: &[Record]| _ = kit.put(overdue(format_args!("new-{}", unique()))).await;
         let mut listed = read_slowly(&kit, Shelf::Live, intrude).await;
         listed.retain(|record| record.due == past(1));
         assert_each_once(&listed, 40);
