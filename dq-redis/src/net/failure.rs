@@ -88,6 +88,8 @@ impl From<Failure> for StoreError {
 pub(super) fn connect_error(address: &Address, error: &RedisError, timeout: Duration) -> StoreError {
     let cause = presentable(&error.to_string());
     let cannot = format!("cannot connect to Redis at {address}");
+    // The driver reports these as I/O errors.
+    let tls_refusal = cause.contains("certificate") || cause.contains("fatal alert");
     match (error.kind(), error.code()) {
         _ if error.is_timeout() => StoreError::unavailable(format!("{cannot}: timed out after {timeout:?}")),
         (_, Some("NOAUTH")) => {
@@ -100,9 +102,7 @@ pub(super) fn connect_error(address: &Address, error: &RedisError, timeout: Dura
         (ErrorKind::RESP3NotSupported, _) => {
             StoreError::refused(format!("{cannot}: dq needs Redis 6.2 or later"))
         }
-        (ErrorKind::Io, _) if !cause.contains("certificate") => {
-            StoreError::unavailable(format!("{cannot}: {cause}"))
-        }
+        (ErrorKind::Io, _) if !tls_refusal => StoreError::unavailable(format!("{cannot}: {cause}")),
         (_, Some(code)) if TRANSIENT.contains(&code) || cause.contains("max number of clients") => {
             StoreError::unavailable(format!("{cannot}: {cause}"))
         }

@@ -22,6 +22,9 @@ use super::{Address, Connection, Target, Topology};
 const MAX_AGE: Duration = Duration::from_secs(2);
 const MIN_AGE: Duration = Duration::from_millis(50);
 
+/// How long the rest have to answer once a majority has.
+const STRAGGLER_GRACE: Duration = Duration::from_millis(200);
+
 /// The Sentinel that leads a failover announces the first, and the others the second.
 const SWITCH_CHANNELS: [&str; 2] = ["+promoted-slave", "+switch-master"];
 
@@ -77,6 +80,8 @@ impl Sentinels {
         let is_current = |address: &Address| routes.servers().any(|server| server.address == *address);
         let winner = votes.into_iter().max_by_key(|(address, count)| (*count, is_current(address)));
         self.topology.update(sole_owner(winner.ok_or(failure)?.0));
+        // A Sentinel whose answer nobody waits for would be taken for silent, and dialled again and again.
+        let _ = timeout(STRAGGLER_GRACE, answers.count()).await;
         Ok(())
     }
 

@@ -1,22 +1,28 @@
 //! The conformance suite, on each kind of deployment.
 
+use dq_harness::{redis_cluster_nodes, redis_sentinel, redis_url, unique_name};
 use dq_redis::RedisStore;
 
+use crate::support::{cluster_url, patient, sentinel_url};
+
 async fn fresh(url: String) -> RedisStore {
-    RedisStore::builder(url).namespace(dq_harness::unique_name("conformance")).connect().await.unwrap()
+    patient(url).namespace(unique_name("conformance")).connect().await.unwrap()
 }
 
 mod standalone {
-    dq_testkit::conformance!(super::fresh(dq_harness::redis_url()));
+    use super::*;
+
+    dq_testkit::conformance!(fresh(redis_url()));
 }
 
 mod cluster {
-    dq_testkit::conformance!(super::fresh(format!("redis+cluster://{}", dq_harness::redis_cluster_nodes().join(","))));
+    use super::*;
+
+    dq_testkit::conformance!(fresh(cluster_url(&redis_cluster_nodes())));
 }
 
 mod sentinel {
-    dq_testkit::conformance!(async {
-        let set = dq_harness::redis_sentinel();
-        super::fresh(format!("redis+sentinel://{}/{}", set.addresses.join(","), set.service)).await
-    });
+    use super::*;
+
+    dq_testkit::conformance!(fresh(sentinel_url(&redis_sentinel())));
 }

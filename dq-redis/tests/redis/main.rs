@@ -1,3 +1,12 @@
 //! `RedisStore` against real servers.
 
+mod cluster;
+mod connecting;
+mod damage;
 mod deployments;
+mod format;
+mod hints;
+mod outages;
+mod scale;
+mod sentinel;
+mod support;

@@ -1,0 +1,78 @@
+//! Many or large records. The server's own counters show that each call's work is bounded.
+
+use dq_harness::RedisServer;
+use dq_redis::store::{PageRequest, Put, Remove, Shelf, Stamp, When};
+use dq_redis::{RedisStore, Store};
+
+use crate::support::*;
+
+const MANY: usize = 20_000;
+
+async fn fill(store: &RedisStore, make: impl Fn(usize) -> Put) {
+    for batch in (0..MANY).map(make).collect::<Vec<_>>().chunks(1000) {
+        put(store, batch).await;
+    }
+}
+
+fn info(server: &RedisServer, field: &str) -> usize {
+    let info = server.cli(&["INFO"]);
+    info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.parse().ok()).unwrap()
+}
+
+/// Also counts the commands that the server ran meanwhile, inside scripts too.
+async fn counting<T>(server: &RedisServer, call: impl Future<Output = T>) -> (T, usize) {
+    let before = info(server, "total_commands_processed");
+    (call.await, info(server, "total_commands_processed") - before)
+}
+
+#[tokio::test]
+async fn leases_that_end_together_drain_in_bounded_calls() {
+    let (server, store) = private().await;
+    fill(&store, due).await;
+    for _ in 0..MANY / 1000 {
+        claim(&store, 1000, HOUR).await;
+    }
+    server.cli(&["ZUNIONSTORE", "dq:{t}:ends", "1", "dq:{t}:ends", "WEIGHTS", "0"]);
+    let (counts, commands) = counting(&server, stats(&store)).await;
+    let counts = counts.unwrap().value;
+    assert!(counts.due == MANY as u64 && counts.oldest_due == Some(PAST) && commands < 50, "{commands}");
+
+    for _ in 0..MANY / 1000 {
+        let (records, to_claim) = counting(&server, claim(&store, usize::MAX, HOUR)).await;
+        assert!(records.len() == 1000 && records.iter().all(|record| record.claims == 2));
+        let ((), to_ack) = counting(&server, ack(&store, &records)).await;
+        assert!(to_claim < 50 && to_ack < 20, "{to_claim} and {to_ack} commands");
+    }
+    assert_eq!(keys(&server), ["dq:layout", "dq:topics"]);
+}
+
+#[tokio::test]
+async fn a_listing_finds_its_place_among_equal_due_times() {
+    let (server, store) = private().await;
+    let name = |n: usize| format!("{}{n}", ["a", "B", "é", "_"][n % 4]);
+    fill(&store, |n| due(name(n))).await;
+
+    let (mut seen, mut request) = (Vec::new(), PageRequest::first(1000));
+    loop {
+        let (page, commands) = counting(&server, store.list(&topic(), Shelf::Live, &request)).await;
+        assert!(commands < 60, "{commands} commands");
+        let page = page.unwrap().value;
+        seen.extend(page.items.iter().map(|record| record.id.to_string()));
+        let Some(cursor) = page.next else { break };
+        store.remove(&topic(), Shelf::Live, &[Remove::new(id(seen.last().unwrap()))]).await.unwrap();
+        request = request.after(cursor);
+    }
+    let mut all: Vec<_> = (0..MANY).map(name).collect();
+    all.sort();
+    assert!(seen == all);
+}
+
+#[tokio::test]
+async fn a_waiting_message_is_small() {
+    let (server, store) = private().await;
+    let later = When::After(HOUR);
+    fill(&store, |n| Put::new(id(format!("{n:022}")), Stamp(7), later, vec![b'x'; 100].into())).await;
+    let size = |key: &String| server.cli(&["MEMORY", "USAGE", key, "SAMPLES", "0"]).parse::<usize>().unwrap();
+    let each = keys(&server).iter().map(size).sum::<usize>() / MANY;
+    assert!(each <= 360, "a body of 100 bytes takes {each}");
+}
