@@ -47,15 +47,13 @@ impl Statements {
             schema.statement(&format!("{verb} @schema@.{routine}(@now@{arguments})"))
         };
         // The outer join gives the time even when there is no record.
-        let records = |columns: &str, source: String| {
-            schema.statement(&format!(
-                "SELECT now_us, {columns} FROM @now@ AS now_us LEFT JOIN @schema@.{source} AS found ON true"
-            ))
+        let records = |source: String| {
+            schema.statement(&format!("SELECT * FROM @now@ LEFT JOIN @schema@.{source} ON true"))
         };
         let shelf = |table: &str| ShelfStatements {
             remove: invoke("CALL", &format!("remove_{table}"), 3),
-            get: records("found.*", format!("get_{table}($1, $2)")),
-            list: records("(item).*, has_more", format!("list_{table}($1, $2, $3, $4, $5, $6)")),
+            get: records(format!("get_{table}($1, $2)")),
+            list: records(format!("list_{table}($1, $2, $3, $4, $5, $6)")),
         };
         Self {
             put: invoke("CALL", "put", 11),

@@ -73,7 +73,8 @@ DECLARE
     earliest bigint;
 BEGIN
     @own_transaction@
-    -- An open transaction's new row can't be seen or skipped, only waited for.
+    -- An open transaction's new row can't be seen or skipped, only waited for. A timeout that strikes just as a
+    -- lock is granted can be reported as a cancel.
     SET LOCAL lock_timeout = '5ms';
 
     -- Most ids are new, and a plain insert is the fastest way to find that out.
@@ -90,7 +91,7 @@ BEGIN
             remaining := 0;
         EXCEPTION
             WHEN unique_violation THEN NULL;
-            WHEN lock_not_available OR deadlock_detected THEN SET LOCAL lock_timeout = '1ms';
+            WHEN lock_not_available OR deadlock_detected OR query_canceled THEN SET LOCAL lock_timeout = '1ms';
         END;
     END IF;
 
@@ -107,11 +108,11 @@ BEGIN
             written := @schema@.write(
                 now_us, in_topic, ids[lo:hi], stamps[lo:hi], delayed[lo:hi], times[lo:hi], states[lo:hi], bodies[lo:hi],
                 conditions[lo:hi], old_stamps[lo:hi], old_revisions[lo:hi], old_tokens[lo:hi]);
-            outcomes[lo:hi] := written.outcomes;
-            dues[lo:hi] := written.dues;
+            outcomes := outcomes[:lo - 1] || written.outcomes || outcomes[hi + 1:];
+            dues := dues[:lo - 1] || written.dues || dues[hi + 1:];
             earliest := least(earliest, written.earliest);
             span := least(span * 2, total);
-        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+        EXCEPTION WHEN lock_not_available OR deadlock_detected OR query_canceled THEN
             SET LOCAL lock_timeout = '1ms';
             waits := waits + 1;
             span := greatest((hi - lo + 1) / 8, 1);

@@ -22,16 +22,18 @@ BEGIN
     DELETE FROM @schema@.@shelf@ WHERE ctid = ANY (held);
 END $$;
 
-CREATE FUNCTION @schema@.get_@shelf@(in_topic text, in_id text) RETURNS SETOF @schema@.@shelf@
+CREATE FUNCTION @schema@.get_@shelf@(in_topic text, in_id text) RETURNS SETOF @schema@.entry
 LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM @schema@.@shelf@ WHERE topic = in_topic AND id = in_id;
+    RETURN QUERY
+    SELECT id, stamp, due, batch, revision, claims, token, lease_end, assignee, state, body, false
+    FROM @schema@.@shelf@ WHERE topic = in_topic AND id = in_id;
 END $$;
 
 -- Pages go by (due, batch, id). The index has the first two, which leaves about one call's rows to sort.
 CREATE FUNCTION @schema@.list_@shelf@(
     in_topic text, after_due bigint, after_batch integer, after_id text, max_rows integer, max_bytes bigint
-) RETURNS TABLE (item @schema@.@shelf@, has_more boolean) LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+) RETURNS SETOF @schema@.entry LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
 BEGIN
     RETURN QUERY
     WITH nearest AS MATERIALIZED (
@@ -44,5 +46,6 @@ BEGIN
         FROM nearest WINDOW earlier AS (ORDER BY due, batch, id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
         LIMIT max_rows
     )
-    SELECT (SELECT m FROM @schema@.@shelf@ AS m WHERE ctid = tid), more FROM page WHERE fits;
+    SELECT id, stamp, due, batch, revision, claims, token, lease_end, assignee, state, body, more
+    FROM page JOIN @schema@.@shelf@ AS m ON m.ctid = page.tid WHERE fits;
 END $$;

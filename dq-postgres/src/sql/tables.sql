@@ -36,6 +36,12 @@ CREATE TABLE @schema@.parked (LIKE @schema@.messages INCLUDING DEFAULTS, PRIMARY
     WITH (vacuum_truncate = off);
 CREATE INDEX parked_due ON @schema@.parked (topic, due, batch) WHERE due >= 0;
 
+-- What reads return. Merely naming a table's own row type would wait for a lock on that table.
+CREATE TYPE @schema@.entry AS (
+    id text, stamp bigint, due bigint, batch integer, revision integer, claims integer,
+    token bigint, lease_end bigint, assignee text, state bytea, body bytea, has_more boolean
+);
+
 -- Names may repeat: a unique index would make a topic's senders wait for the open transaction that first used it.
 CREATE TABLE @schema@.topics (topic text COLLATE "C" NOT NULL);
 CREATE INDEX topics_topic ON @schema@.topics (topic);

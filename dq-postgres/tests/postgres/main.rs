@@ -1,3 +1,13 @@
 //! `PostgresStore` against real servers.
 
+mod connecting;
+mod durability;
+mod layout;
+mod locks;
+mod migrations;
+mod operation;
+mod outages;
+mod plans;
+mod poolers;
 mod suite;
+mod support;

@@ -1,10 +1,10 @@
 //! The conformance suite, with hints and without.
 
 use dq_harness::{postgres_url, unique_name};
-use dq_postgres::{PostgresStore, PostgresStoreBuilder};
+use dq_postgres::PostgresStoreBuilder;
 
 fn builder() -> PostgresStoreBuilder {
-    PostgresStore::builder(postgres_url()).namespace(unique_name("suite"))
+    crate::support::builder(postgres_url()).namespace(unique_name("suite"))
 }
 
 mod listening {

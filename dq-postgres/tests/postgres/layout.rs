@@ -1,0 +1,81 @@
+//! Layout version 1, pinned by the files in `tests/fixtures`.
+
+use dq_harness::{postgres_url, unique_name};
+use dq_postgres::store::{
+    Action, Holder, Lease, NodeId, NodeUpdate, PageRequest, PutResult, Record, Shelf, Stamp, Timestamp,
+    Token, TopicName,
+};
+use dq_postgres::{SchemaMode, Store, schema_sql};
+
+use crate::support::*;
+
+const SCHEMA: &str = include_str!("../fixtures/layout-1-schema.sql");
+const ROWS: &str = include_str!("../fixtures/layout-1-rows.sql");
+const NAMESPACE: &str = "layout_one";
+
+/// Databases keep the SQL that installed them. So once it is released it may not change: add a step for a new
+/// version to `install.sql` instead. Until then, `DQ_UPDATE_FIXTURES=1` rewrites the fixture.
+#[test]
+fn version_1_is_installed_as_pinned() {
+    let sql = schema_sql(NAMESPACE).unwrap();
+    if std::env::var_os("DQ_UPDATE_FIXTURES").is_some() {
+        std::fs::write("tests/fixtures/layout-1-schema.sql", &sql).unwrap();
+    }
+    let difference = sql.lines().zip(SCHEMA.lines()).find(|(now, pinned)| now != pinned);
+    assert_eq!(difference, None);
+    assert_eq!(sql.lines().count(), SCHEMA.lines().count());
+}
+
+#[tokio::test]
+async fn a_version_1_database_opens() {
+    let name = unique_name("layout");
+    let mut session = Session::open(&postgres_url()).await;
+    session.run([SCHEMA, ROWS].concat().replace(NAMESPACE, &name)).await;
+    let store =
+        builder(postgres_url()).namespace(name).schema_mode(SchemaMode::Require).connect().await.unwrap();
+
+    let far = Timestamp::from_millis(8_000_000_000_000);
+    let record = |name, due, revision, claims, lease| {
+        let mut record = Record::new(id(name), Stamp(u64::MAX), due, "body\0".into(), "state".into());
+        (record.revision, record.claims, record.lease) = (revision, claims, lease);
+        record
+    };
+    let live = [
+        record("assigned", past(1), 1, 0, Some(Lease::new(Holder::Assignee(node()), far))),
+        record("running", past(2), 0, 1, Some(Lease::new(Holder::Claim(Token(7)), far))),
+        record("abandoned", past(3), 0, 2, Some(Lease::new(Holder::Claim(Token(8)), past(9)))),
+        record("due", past(4), i32::MAX as u32, 0, None),
+        record("waiting", far, u32::MAX, 0, None),
+    ];
+    let page = PageRequest::default();
+    assert_eq!(store.list(&topic(), Shelf::Live, &page).await.unwrap().value.items, live);
+    let parked = store.list(&topic(), Shelf::Parked, &page).await.unwrap().value.items;
+    assert_eq!(parked, [record("failed", past(5), 0, 0, None)]);
+    assert_eq!(store.topics(&page).await.unwrap().value.items, ["jobs", "resting"]);
+    let resting = TopicName::new("resting").unwrap();
+    assert!(store.stats(&resting, &Default::default()).await.unwrap().value.paused);
+    let nodes = store.nodes(&topic(), &NodeUpdate::Read).await.unwrap().value;
+    assert_eq!(Vec::from_iter(nodes.iter().map(|entry| &entry.id)), [&NodeId::new("here").unwrap()]);
+
+    let mut repeat = message("waiting", far);
+    repeat.stamp = Stamp(u64::MAX);
+    let first_outcome = PutResult::Replaced { due: far, was_running: true };
+    assert_eq!(store.put(&topic(), &[repeat]).await.unwrap().value, [first_outcome]);
+
+    let taken = claim(&store, claim_of(10)).await.records;
+    assert_eq!(ids(&taken), ["assigned", "abandoned", "due"]);
+    let wait = Action::Wait { due: dq_postgres::store::When::At(far), state: "".into() };
+    settle(&store, &taken, &wait).await;
+    let waited = store.get(&topic(), Shelf::Live, &id("due")).await.unwrap().value.unwrap();
+    assert_eq!(waited.revision, 1 << 31);
+}
+
+#[tokio::test]
+async fn a_row_written_by_hand_blocks_nothing() {
+    let (store, mut session) = fresh().await;
+    session
+        .run(r"INSERT INTO messages (topic, id, due, stamp, batch, state, body) VALUES ('jobs', E'\n', 0, 0, 0, '', '')")
+        .await;
+    deliver_one(&store).await;
+    assert_eq!(store.list(&topic(), Shelf::Live, &PageRequest::default()).await.unwrap().value.items, []);
+}

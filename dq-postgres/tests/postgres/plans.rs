@@ -1,0 +1,180 @@
+//! How much work calls do, in pages of the database touched and never in time.
+
+use dq_harness::{PostgresServer, eventually};
+use dq_postgres::store::{
+    Action, Claimed, Condition, Count, PageRequest, ParkedCopy, Remove, Shelf, Stamp, StatsRequest,
+    Timestamp, When,
+};
+use dq_postgres::{PostgresStore, Store};
+
+use crate::support::*;
+
+struct Meter {
+    server: PostgresServer,
+    session: Session,
+    store: PostgresStore,
+}
+
+impl Meter {
+    async fn start() -> Self {
+        let server = PostgresServer::start_with(&[
+            "--shared_preload_libraries=pg_stat_statements",
+            "--autovacuum=off",
+        ]);
+        let store = builder(server.url()).connect().await.unwrap();
+        let mut session = Session::open(&server.url()).await;
+        session.run("CREATE EXTENSION pg_stat_statements").await;
+        Self { server, session, store }
+    }
+
+    /// Makes a call, which must be a single statement, and gives the pages that it touched.
+    async fn pages<T>(&mut self, call: impl AsyncFnOnce(&PostgresStore) -> T) -> (u64, T) {
+        self.session.run("SELECT pg_stat_statements_reset()").await;
+        let answer = call(&self.store).await;
+        let read =
+            "SELECT sum(calls) || ' ' || sum(shared_blks_hit + shared_blks_read) FROM pg_stat_statements
+                    WHERE query LIKE '%\"dq\".%'";
+        let totals = self.session.run(read).await;
+        (totals.strip_prefix("1 ").expect("one statement").parse().unwrap(), answer)
+    }
+
+    /// The pages that each kind of call touches for one record.
+    async fn one_of_each(&mut self) -> Vec<(&'static str, u64)> {
+        let topic = &topic();
+        let mut costs = Vec::new();
+        macro_rules! measure {
+            ($name:literal, $method:ident($($argument:expr),*)) => {{
+                let (pages, reply) = self.pages(async |store| store.$method(topic, $($argument),*).await).await;
+                costs.push(($name, pages));
+                reply.unwrap().value
+            }};
+        }
+        let put = || message("probe", past(0));
+        measure!("create", put(&[put()]));
+        measure!("replace", put(&[put()]));
+        measure!("keep", put(&[put().with_condition(Condition::IfAbsent)]));
+        let version = measure!("get", get(Shelf::Live, &id("probe"))).unwrap().version();
+        measure!("swap", put(&[put().with_condition(Condition::IfUnchanged(version))]));
+        measure!("look", claim(&claim_of(0)));
+        let mut taken = Vec::new();
+        for action in [
+            Action::Assign { node: node(), lease: HOUR, state: "".into() },
+            Action::Wait { due: When::At(past(0)), state: "".into() },
+            Action::Extend { lease: HOUR },
+        ] {
+            taken = measure!("claim", claim(&claim_of(1))).records;
+            assert_eq!(ids(&taken), ["probe"]);
+            measure!("settle", settle(&settlements(&taken, &action)));
+        }
+        let copy = ParkedCopy::new(id("probe"), Stamp(1), "".into());
+        let park = [settlements(&taken, &Action::Remove).remove(0).with_park(copy)];
+        measure!("park", settle(&park));
+        measure!("stale", settle(&park));
+        measure!("cancel", remove(Shelf::Live, &[Remove::new(id("probe"))]));
+        measure!("discard", remove(Shelf::Parked, &[Remove::new(id("probe"))]));
+        costs
+    }
+
+    /// Claims and acknowledges `count` messages as a worker would, and gives the last mark.
+    async fn drain(&self, count: usize, mut mark: Timestamp) -> Timestamp {
+        for _ in 0..count / 1000 {
+            let claimed = claim(&self.store, claim_of(1000).with_mark(mark)).await;
+            assert!(claimed.records.len() == 1000 && claimed.records.iter().all(|record| record.claims == 1));
+            ack(&self.store, &claimed.records).await;
+            mark = claimed.mark;
+        }
+        mark
+    }
+
+    async fn claim_from(&mut self, mark: Timestamp) -> (u64, Claimed) {
+        self.pages(async |store| claim(store, claim_of(1).with_mark(mark)).await).await
+    }
+}
+
+#[tokio::test]
+async fn plans_made_on_an_empty_table_stay_on_their_indexes() {
+    let mut meter = Meter::start().await;
+    meter.one_of_each().await;
+    meter.session.run("VACUUM FULL ANALYZE dq.messages, dq.parked").await;
+    for _ in 0..7 {
+        meter.one_of_each().await;
+    }
+    // Over 1,000 pages of rows in each table, and 150 of ids.
+    put_all(&meter.store, &numbered(0..25_000, |n| past(n + 1))).await;
+    meter.session.run("INSERT INTO dq.parked SELECT * FROM dq.messages").await;
+    for (call, pages) in meter.one_of_each().await {
+        assert!(pages < 80, "{call} touched {pages} pages");
+    }
+}
+
+#[tokio::test]
+async fn equal_due_times_are_compact_and_listed_and_counted_in_bounded_steps() {
+    const COUNT: u64 = 30_000;
+    let mut meter = Meter::start().await;
+    let list = async |meter: &mut Meter, page: &PageRequest| {
+        meter.pages(async |store| store.list(&topic(), Shelf::Live, page).await.unwrap().value).await
+    };
+    let mut page = PageRequest::first(700);
+    list(&mut meter, &page).await;
+    put_all(&meter.store, &numbered(0..COUNT, |_| past(0))).await;
+    let size = meter.session.run(format!("SELECT pg_total_relation_size('dq.messages') / {COUNT}")).await;
+    assert!(size.parse::<u64>().unwrap() <= 490, "{size} bytes a message");
+
+    let mut listed = std::collections::HashSet::new();
+    loop {
+        let (pages, found) = list(&mut meter, &page).await;
+        assert!(pages < 1000, "a page of 700 touched {pages} pages");
+        assert!(found.items.into_iter().all(|record| listed.insert(record.id)));
+        let Some(next) = found.next else { break };
+        page = page.after(next);
+    }
+    assert_eq!(listed.len() as u64, COUNT);
+
+    let more = "INSERT INTO dq.messages (topic, id, due, stamp, batch, state, body)
+                SELECT 'jobs', n, 1, 0, 0, '', '' FROM generate_series(1, 80000) AS n";
+    meter.session.run(more).await;
+    let stats = meter.store.stats(&topic(), &StatsRequest::new(10)).await.unwrap().value;
+    assert_eq!((stats.due, stats.running), (Count::AtLeast(100_000), Count::AtLeast(0)));
+}
+
+#[tokio::test]
+async fn claims_and_extensions_write_to_no_index() {
+    let Meter { server, store, .. } = Meter::start().await;
+    put_all(&store, &numbered(0..1000, past)).await;
+    let taken = claim(&store, claim_of(1000)).await.records;
+    for record in taken.chunks(1).step_by(50) {
+        settle(&store, record, &Action::Extend { lease: HOUR }).await;
+    }
+    drop(store); // a backend reports its counts when it ends
+    let counter = |name: &str| {
+        server.psql(&format!("SELECT {name} FROM pg_stat_user_tables WHERE relname = 'messages'"))
+    };
+    eventually("the updates are counted", || async { counter("n_tup_upd") == "1020" }).await;
+    assert_eq!(counter("n_tup_hot_upd"), "1020");
+}
+
+#[tokio::test]
+async fn an_old_snapshot_slows_only_the_safety_poll_and_only_until_it_ends() {
+    let mut meter = Meter::start().await;
+    meter.one_of_each().await;
+    let mut reader = Session::open(&meter.server.url()).await;
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    put_all(&meter.store, &numbered(0..20_001, past)).await;
+    let mark = meter.drain(20_000, Timestamp::MIN).await;
+
+    let (from_mark, last) = meter.claim_from(mark).await;
+    ack(&meter.store, &last.records).await;
+    assert_eq!(meter.session.run("SELECT count(*) FROM dq.messages").await, "0");
+    let look = async |store: &PostgresStore| claim(store, claim_of(0)).await.next;
+    let (from_start, _) = meter.pages(look).await;
+    assert!(
+        from_mark < 80 && from_start > 500,
+        "{from_mark} pages from the mark, {from_start} from the start"
+    );
+
+    reader.run("COMMIT").await;
+    meter.session.run("VACUUM dq.messages").await;
+    meter.pages(look).await; // plans again
+    let (recovered, next) = meter.pages(look).await;
+    assert!(recovered < 20 && next.is_none(), "{recovered} pages after the vacuum");
+}

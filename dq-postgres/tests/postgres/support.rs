@@ -1,0 +1,155 @@
+//! Short ways to make a store and call it.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use dq_harness::{postgres_url, unique_name};
+use dq_postgres::sqlx::{self, AssertSqlSafe, Connection, PgConnection, Row};
+use dq_postgres::store::{
+    Action, BoxStream, Bytes, Claim, Claimed, Hint, Id, NodeId, Put, PutResult, Record, Settled, Settlement,
+    Stamp, Timestamp, Token, TopicName, When,
+};
+use dq_postgres::{PostgresStore, PostgresStoreBuilder, Store};
+use futures::StreamExt;
+
+/// Longer than anything takes on a loaded machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const HOUR: Duration = Duration::from_hours(1);
+
+pub(crate) fn builder(url: impl AsRef<str>) -> PostgresStoreBuilder {
+    PostgresStore::builder(url).response_timeout(PATIENCE)
+}
+
+pub(crate) fn url_of(port: u16) -> String {
+    format!("postgres://postgres@127.0.0.1:{port}/postgres")
+}
+
+/// A store in a new namespace of the shared server, and a session there that finds its tables unqualified.
+pub(crate) async fn fresh() -> (PostgresStore, Session) {
+    let namespace = unique_name("test");
+    let store = builder(postgres_url()).namespace(&namespace).connect().await.unwrap();
+    let mut session = Session::open(&postgres_url()).await;
+    session.run(format!("SET search_path = \"{namespace}\"")).await;
+    (store, session)
+}
+
+/// Someone else's connection.
+pub(crate) struct Session(pub(crate) PgConnection);
+
+impl Session {
+    pub(crate) async fn open(url: &str) -> Self {
+        Self(PgConnection::connect(url).await.unwrap())
+    }
+
+    /// Runs SQL, and gives the last row's first column as text.
+    pub(crate) async fn run(&mut self, sql: impl Into<String>) -> String {
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql.into())).fetch_all(&mut self.0).await.unwrap();
+        rows.last().and_then(|row| row.get_unchecked(0)).unwrap_or_default()
+    }
+}
+
+fn serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(crate) fn topic() -> TopicName {
+    TopicName::new("jobs").unwrap()
+}
+
+pub(crate) fn id(name: impl Display) -> Id {
+    Id::new(name).unwrap()
+}
+
+pub(crate) fn node() -> NodeId {
+    NodeId::new("here").unwrap()
+}
+
+/// A due time in 2001.
+pub(crate) fn past(millis: u64) -> Timestamp {
+    Timestamp::from_millis(1_000_000_000_000 + millis)
+}
+
+pub(crate) fn message(name: impl Display, due: Timestamp) -> Put {
+    Put::new(id(name), Stamp(serial()), When::At(due), Bytes::from_static(&[b'x'; 100]))
+}
+
+/// Messages with rising ids of 22 characters.
+pub(crate) fn numbered(numbers: Range<u64>, due: impl Fn(u64) -> Timestamp) -> Vec<Put> {
+    numbers.map(|n| message(format_args!("{n:022}"), due(n))).collect()
+}
+
+pub(crate) fn claim_of(limit: usize) -> Claim {
+    Claim::new(node(), Token(serial()), limit, HOUR)
+}
+
+pub(crate) fn settlements(records: &[Record], action: &Action) -> Vec<Settlement> {
+    let settle =
+        |record: &Record| Settlement::new(record.id.clone(), record.token().unwrap(), action.clone());
+    records.iter().map(settle).collect()
+}
+
+pub(crate) fn ids(records: &[Record]) -> Vec<&str> {
+    records.iter().map(|record| record.id.as_str()).collect()
+}
+
+/// Puts any number of messages, repeating those that a loaded server answers busy.
+pub(crate) async fn put_all(store: &PostgresStore, puts: &[Put]) {
+    for batch in puts.chunks(1000) {
+        while store.put(&topic(), batch).await.unwrap().value.contains(&PutResult::Busy) {}
+    }
+}
+
+pub(crate) async fn claim(store: &PostgresStore, request: Claim) -> Claimed {
+    store.claim(&topic(), &request).await.unwrap().value
+}
+
+pub(crate) async fn settle(store: &PostgresStore, records: &[Record], action: &Action) -> Vec<Settled> {
+    store.settle(&topic(), &settlements(records, action)).await.unwrap().value
+}
+
+pub(crate) async fn ack(store: &PostgresStore, records: &[Record]) {
+    assert_eq!(settle(store, records, &Action::Remove).await, vec![Settled::Applied; records.len()]);
+}
+
+/// Sends one message and sees it through.
+pub(crate) async fn deliver_one(store: &PostgresStore) {
+    let put = message(serial(), past(0));
+    put_all(store, std::slice::from_ref(&put)).await;
+    let records = claim(store, claim_of(10)).await.records;
+    assert_eq!(ids(&records), [put.id.as_str()]);
+    ack(store, &records).await;
+}
+
+pub(crate) async fn next_hint(hints: &mut BoxStream<'static, Hint>) -> Hint {
+    tokio::time::timeout(PATIENCE, hints.next()).await.expect("no hint came").unwrap()
+}
+
+/// A watcher of the topic that is known to be subscribed.
+pub(crate) async fn watch(store: &PostgresStore) -> BoxStream<'static, Hint> {
+    let mut hints = store.watch(&topic());
+    assert_eq!(next_hint(&mut hints).await, Hint::LookNow);
+    hints
+}
+
+/// Sends a message, and waits for its hint.
+pub(crate) async fn assert_hints_flow(sender: &PostgresStore, hints: &mut BoxStream<'static, Hint>) {
+    let due = past(serial());
+    put_all(sender, &[message("hinted", due)]).await;
+    while next_hint(hints).await != Hint::Due(due) {}
+}
+
+/// The text of an error, having checked that no form of it shows `hunter2`.
+#[track_caller]
+pub(crate) fn refusal<T: std::fmt::Debug>(result: dq_postgres::Result<T>) -> String {
+    let error = result.unwrap_err();
+    assert!(!format!("{error} {error:?}").contains("hunter2"), "{error:?}");
+    error.to_string()
+}
+
+#[track_caller]
+pub(crate) fn assert_says(text: impl Display, part: &str) {
+    assert!(text.to_string().contains(part), "{part:?} is not in: {text}");
+}
