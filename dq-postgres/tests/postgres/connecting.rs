@@ -51,7 +51,7 @@ async fn awkward_namespaces_work() {
 #[tokio::test]
 async fn failures_name_their_cause_and_never_the_password() {
     let server = PostgresServer::start();
-    server.psql("CREATE ROLE shop LOGIN PASSWORD 'hunter2'");
+    server.psql("SET password_encryption = 'scram-sha-256'; CREATE ROLE shop LOGIN PASSWORD 'hunter2'");
     let url = |password: &str, port: u16, database: &str| {
         format!("postgres://shop:{password}@127.0.0.1:{port}/{database}")
     };

@@ -64,7 +64,7 @@ async fn a_newer_layout_is_refused_by_name_at_start_and_while_running() {
 #[tokio::test]
 async fn an_application_without_ddl_rights_runs_on_the_handed_out_sql() {
     let server = PostgresServer::start();
-    server.psql("CREATE ROLE shop LOGIN PASSWORD 'hunter2'");
+    server.psql("SET password_encryption = 'scram-sha-256'; CREATE ROLE shop LOGIN PASSWORD 'hunter2'");
     let url = format!("postgres://shop:hunter2@127.0.0.1:{}/postgres", server.port());
     let start = |mode| builder(&url).schema_mode(mode).connect();
     assert_says(refusal(start(SchemaMode::Require).await), "\"dq\" is not installed");
