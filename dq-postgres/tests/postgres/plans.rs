@@ -118,6 +118,7 @@ async fn equal_due_times_are_compact_and_listed_and_counted_in_bounded_steps() {
     list(&mut meter, &page).await;
     put_all(&meter.store, &numbered(0..COUNT, |_| past(0))).await;
     let size = meter.session.run(format!("SELECT pg_total_relation_size('dq.messages') / {COUNT}")).await;
+    println!("{size} bytes a message");
     assert!(size.parse::<u64>().unwrap() <= 490, "{size} bytes a message");
 
     let mut listed = std::collections::HashSet::new();
@@ -176,5 +177,6 @@ async fn an_old_snapshot_slows_only_the_safety_poll_and_only_until_it_ends() {
     meter.session.run("VACUUM dq.messages").await;
     meter.pages(look).await; // plans again
     let (recovered, next) = meter.pages(look).await;
+    println!("pages: claim {from_mark}, safety poll {from_start}, safety poll after the vacuum {recovered}");
     assert!(recovered < 20 && next.is_none(), "{recovered} pages after the vacuum");
 }
