@@ -111,7 +111,6 @@ impl<'de> Visitor<'de> for OptionalDuration {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -177,7 +176,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded_cases(256))]
 
         #[test]
         fn units_add_up(d in 0..9999u64, h in 0..999u64, m in 0..999u64, s in 0..999u64, ms in 0..1000u64) {

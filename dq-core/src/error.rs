@@ -41,6 +41,14 @@ impl Error {
         Self::Invalid { what, why: why.into() }
     }
 
+    /// Says which topic an invalid setting belongs to.
+    pub(crate) fn about(self, topic: &crate::TopicName) -> Self {
+        match self {
+            Self::Invalid { what, why } => Self::invalid(what, format!("{why} (topic {topic:?})")),
+            other => other,
+        }
+    }
+
     /// Whether the same call may succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Store(error) if error.is_transient())

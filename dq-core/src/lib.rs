@@ -1,15 +1,102 @@
-//! The core of dq.
+//! A delay queue that an application embeds: send a message now, and a handler gets it when it is due, within
+//! milliseconds, with nothing lost.
+//!
+//! Applications depend on a backend (`dq-redis`, `dq-postgres` or `dq-memory`), each of which re-exports this crate.
+//!
+//! ```
+//! use std::time::Duration;
+//! use dq_memory::{Delivery, HandlerResult, MemoryStore, Queue, Topic};
+//!
+//! const EXPIRE: Topic<u64> = Topic::new("orders.expire");
+//!
+//! async fn expire(order: Delivery<u64>) -> HandlerResult<()> {
+//!     println!("closing unpaid order {}", *order);
+//!     Ok(())
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> dq_memory::Result<()> {
+//! let queue = Queue::new(MemoryStore::new());
+//! let worker = queue.worker().route(EXPIRE.handle(expire)).start().await?;
+//!
+//! queue.send(&EXPIRE, &17).id(17).after(Duration::from_mins(30)).await?;
+//! queue.send(&EXPIRE, &18).id(18).after(Duration::from_mins(30)).await?;
+//! queue.cancel(&EXPIRE, 18).await?; // paid in time
+//!
+//! tokio::time::sleep(Duration::from_hours(1)).await;
+//! assert_eq!(worker.health().routes[0].done, 1);
+//! worker.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
+//! | to | see |
+//! | --- | --- |
+//! | send once, in segments, to listeners or on a schedule | [`Queue::send`], [`SendBuilder::segments`], [`Queue::broadcast`], [`Queue::repeat`] |
+//! | handle messages | [`Topic::handle`], [`Delivery`], [`Outcome`], [`ResultExt`], [`Worker`] |
+//! | look inside, and replay what failed | [`Queue::stats`], [`Queue::list`], [`Queue::parked`] |
+//! | choose when messages are taken, and by whom | [`Scheduler`], [`LoadBalancer`] |
+//! | configure from a file | [`Settings`] |
+//! | write a backend | [`store`] |
+//!
+//! # Promises
+//!
+//! 1. No handler starts before the due time, by the store's clock.
+//! 2. A stored message stays until it is handled, parked, replaced, cancelled or discarded on request, whatever
+//!    crashes. Delivery is at least once, so a handler should be safe to run twice.
+//! 3. The store honours one lease per message, and a stale holder changes nothing.
+//!
+//! They hold as far as the server keeps what it acknowledged.
+//!
+//! # Features
+//!
+//! - `metrics`: counters, gauges and histograms named `dq_*`, through the `metrics` 0.25 facade. Install the recorder
+//!   before the first send or worker.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod balancer;
 mod duration;
+mod entropy;
 mod error;
+mod handler;
+mod lane;
+mod message;
 mod names;
+mod panics;
+mod policy;
+mod propagate;
+mod queue;
 mod schedule;
+mod scheduler;
+mod settings;
 pub mod store;
+mod telemetry;
+mod worker;
 
+pub use balancer::{Candidate, Cluster, LeastLoaded, LoadBalancer, Node, Pick, Random, RoundRobin, Sticky};
 pub use duration::parse_duration;
 pub use error::{BoxError, Error, Result};
+pub use handler::{Ack, AckProbe, Acked, Delivery, Final, HandlerResult, Meta, Outcome, ResultExt};
+pub use handler::{HandlerRoute, ListenerRoute, Route};
+pub use message::{
+    AnyTopic, Channel, Codec, Compression, Failure, Headers, Json, Raw, Reason, Segment, Topic,
+};
 pub use names::{Id, NodeId, TopicName};
+pub use policy::{Backoff, Unacked};
+pub use propagate::Propagator;
+pub use queue::{
+    BroadcastBuilder, CancelBuilder, QueueBuilder, RepeatBuilder, RescheduleBuilder, SendBuilder,
+    SweepBuilder,
+};
+pub use queue::{Cancelled, Message, Parked, Queue, Receipt, Replayed, Rescheduled, Sent, Status, Swept};
 pub use schedule::Schedule;
-pub use store::{Store, StoreError};
+pub use scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
+pub use settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
+pub use store::{Count, Cursor, Page, PageRequest, Stats, Store, StoreError};
+pub use worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded_cases(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

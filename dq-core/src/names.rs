@@ -19,6 +19,13 @@ macro_rules! name {
             }
         }
 
+        impl $name {
+            /// For text that dq made, or that a test passes to a constructor.
+            pub(crate) fn trusted(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
         impl AsRef<str> for $name {
             fn as_ref(&self) -> &str {
                 &self.0
@@ -160,7 +167,7 @@ impl Namespace {
 
 impl Default for Namespace {
     fn default() -> Self {
-        Self(CompactString::const_new("dq"))
+        Self::trusted("dq")
     }
 }
 

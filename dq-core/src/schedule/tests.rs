@@ -1,7 +1,6 @@
 use jiff::civil::DateTime;
 use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -235,7 +234,7 @@ fn any_text() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded_cases(256))]
 
     #[test]
     fn any_text_is_refused_or_moves_forward(text in any_text(), millis in 0..4_000_000_000_000u64) {

@@ -78,6 +78,15 @@ impl StoreError {
     pub fn may_have_applied(&self) -> bool {
         self.maybe_applied
     }
+
+    pub(crate) fn blames_an_entry(&self) -> bool {
+        self.kind == Kind::BadEntry
+    }
+
+    /// The same error, after an earlier attempt that may have been applied.
+    pub(crate) fn in_doubt(self) -> Self {
+        Self { maybe_applied: true, ..self }
+    }
 }
 
 impl fmt::Display for StoreError {

@@ -4,11 +4,15 @@
 //! [`Lease`], and applies what their holders decide. Retries, segments, recurrence, deadlines and batching all
 //! live in dq-core. `dq-memory` is the model to read, and `dq-testkit` checks every rule stated here.
 
+pub(crate) mod absent;
 mod claim;
+pub(crate) mod client;
+mod clock;
 mod error;
 mod hint;
 mod inspect;
 mod nodes;
+mod outage;
 mod put;
 mod record;
 mod remove;

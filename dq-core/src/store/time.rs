@@ -40,6 +40,12 @@ impl Timestamp {
         Self::from_millis(self.0.div_ceil(1000))
     }
 
+    /// The first time after this one that is a whole number of periods after `start`.
+    pub(crate) fn next_beat(self, start: Self, period: Duration) -> Option<Self> {
+        let into_period = self.since(start).as_micros().checked_rem(period.as_micros())?;
+        Some(self + period.saturating_sub(Duration::from_micros(into_period.try_into().ok()?)))
+    }
+
     /// How long after `earlier` this is, or zero.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))

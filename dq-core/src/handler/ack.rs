@@ -1,0 +1,128 @@
+//! Acknowledging by hand.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::{Outcome, ending_of};
+use crate::policy::Ending;
+use crate::{Error, Result};
+
+/// The right to decide a delivery, given by [`Topic::handle_manual`](crate::Topic::handle_manual).
+///
+/// It may move to another task, and holds the lease and the slot until it is used or dropped. Once it is used, it
+/// decides, whatever the handler goes on to return. Until then an error, a panic, the timeout or a shutdown decides as
+/// usual. If it is dropped and the handler succeeds, the route's [`Unacked`](crate::Unacked) setting decides.
+///
+/// Its methods return once the store has confirmed, or with [`Error::LeaseLost`] if it was too late.
+///
+/// ```
+/// use dq_core::{Ack, Acked, Delivery, HandlerResult, Outcome};
+///
+/// async fn archive(_order: Delivery<u64>, ack: Ack) -> HandlerResult<()> {
+///     ack.done().await?;
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> anyhow::Result<()> {
+/// let (ack, probe) = Ack::probe();
+/// archive(Delivery::new(17), ack).await?;
+/// assert_eq!(probe.acked(), Some(&Acked::With(Outcome::done())));
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "a message whose Ack is dropped counts as unacked"]
+pub struct Ack(Wiring);
+
+#[derive(Debug)]
+enum Wiring {
+    Worker(oneshot::Sender<Used>),
+    Probe(AckProbe),
+}
+
+/// An `Ack`'s decision, and where to confirm it.
+#[derive(Debug)]
+pub(crate) struct Used {
+    pub ending: Ending,
+    pub confirm: oneshot::Sender<Result<()>>,
+}
+
+impl Ack {
+    pub(crate) fn wired() -> (Self, oneshot::Receiver<Used>) {
+        let (sender, receiver) = oneshot::channel();
+        (Self(Wiring::Worker(sender)), receiver)
+    }
+
+    /// An `Ack` that always succeeds, and a way to see how it was used, for testing a handler.
+    pub fn probe() -> (Self, AckProbe) {
+        let probe = AckProbe(Arc::default());
+        (Self(Wiring::Probe(probe.clone())), probe)
+    }
+
+    /// Answers [`Outcome::done`].
+    pub async fn done(self) -> Result<()> {
+        self.with(Outcome::done()).await
+    }
+
+    /// Answers [`Outcome::finish`].
+    pub async fn finish(self) -> Result<()> {
+        self.with(Outcome::finish()).await
+    }
+
+    /// Answers [`Outcome::renew`].
+    pub async fn renew(self) -> Result<()> {
+        self.with(Outcome::renew()).await
+    }
+
+    /// Answers [`Outcome::renew_after`].
+    pub async fn renew_after(self, delay: Duration) -> Result<()> {
+        self.with(Outcome::renew_after(delay)).await
+    }
+
+    /// Answers any outcome.
+    pub async fn with(self, outcome: Outcome) -> Result<()> {
+        self.decide(outcome.ending(), || Acked::With(outcome)).await
+    }
+
+    /// Fails the delivery, as returning `error` from an ordinary handler would.
+    pub async fn fail(self, error: impl Into<anyhow::Error>) -> Result<()> {
+        let error = error.into();
+        self.decide(ending_of(&error), || Acked::Failed(format!("{error:#}"))).await
+    }
+
+    async fn decide(self, ending: Ending, for_probe: impl FnOnce() -> Acked) -> Result<()> {
+        match self.0 {
+            Wiring::Probe(probe) => {
+                probe.0.get_or_init(for_probe);
+                Ok(())
+            }
+            Wiring::Worker(worker) => {
+                let (confirm, confirmation) = oneshot::channel();
+                worker.send(Used { ending, confirm }).map_err(|_| Error::LeaseLost)?;
+                confirmation.await.unwrap_or(Err(Error::LeaseLost))
+            }
+        }
+    }
+}
+
+/// Shows a test how an [`Ack`] was used.
+#[derive(Clone, Debug)]
+pub struct AckProbe(Arc<OnceLock<Acked>>);
+
+impl AckProbe {
+    /// How it was used, if it has been.
+    pub fn acked(&self) -> Option<&Acked> {
+        self.0.get()
+    }
+}
+
+/// How an [`Ack`] was used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Acked {
+    /// With an outcome.
+    With(Outcome),
+    /// With [`Ack::fail`], and an error that reads like this.
+    Failed(String),
+}

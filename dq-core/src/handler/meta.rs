@@ -1,0 +1,206 @@
+//! The circumstances of a delivery.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::store::Timestamp;
+use crate::store::absent::AbsentStore;
+use crate::worker::Hold;
+use crate::{Headers, Id, Node, Queue, Segment, TopicName};
+
+/// What all deliveries of one route share.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub queue: Queue,
+    pub topic: TopicName,
+    pub node: Node,
+    pub stopping: CancellationToken,
+}
+
+/// Everything about a [`Delivery`](crate::Delivery) other than its payload.
+#[derive(Clone)]
+pub struct Meta {
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) hold: Option<Arc<Hold>>,
+    pub(crate) id: Id,
+    pub(crate) headers: Headers,
+    pub(crate) due: Timestamp,
+    pub(crate) planned: Timestamp,
+    pub(crate) attempt: u32,
+    pub(crate) renewals: u32,
+    pub(crate) segment: Option<Segment>,
+}
+
+impl Meta {
+    /// The message's id.
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+
+    /// Its topic or channel.
+    pub fn topic(&self) -> &TopicName {
+        &self.origin.topic
+    }
+
+    /// Its headers.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// When this delivery fell due, on the store's clock.
+    pub fn due(&self) -> SystemTime {
+        self.due.into()
+    }
+
+    /// When this message, segment or occurrence was first due. Retries and renewals keep it, so together with the
+    /// id it makes a key for doing the work only once.
+    pub fn planned(&self) -> SystemTime {
+        self.planned.into()
+    }
+
+    /// Which attempt this is, from 1. Failures and crashes raise it; renewals and shutdowns do not.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// How many renewals came before this delivery.
+    pub fn renewals(&self) -> u32 {
+        self.renewals
+    }
+
+    /// Which segment this is, if the message has segments.
+    pub fn segment(&self) -> Option<Segment> {
+        self.segment
+    }
+
+    /// The worker that runs it. Its load is not kept up to date here.
+    pub fn node(&self) -> &Node {
+        &self.origin.node
+    }
+
+    /// The queue, for sending from within a handler.
+    pub fn queue(&self) -> &Queue {
+        &self.origin.queue
+    }
+
+    /// Whether the worker is shutting down, or the message's lease is lost and another worker may be running it.
+    pub fn is_interrupted(&self) -> bool {
+        self.origin.stopping.is_cancelled() || self.is_lease_lost()
+    }
+
+    /// Whether the lease is lost: it ran out, or the message was replaced or cancelled. The worker learns of that when
+    /// it next extends the lease.
+    pub fn is_lease_lost(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_lost())
+    }
+
+    /// Ends once [`is_interrupted`](Self::is_interrupted) is true. It is only a signal: the handler is not stopped
+    /// until its timeout or the shutdown's grace ends.
+    pub fn interrupted(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (stopping, hold) = (self.origin.stopping.clone(), self.hold.clone());
+        async move {
+            match hold {
+                Some(hold) => drop(stopping.run_until_cancelled(hold.lost()).await),
+                None => stopping.cancelled().await,
+            }
+        }
+    }
+}
+
+/// For testing a handler.
+impl Meta {
+    /// A first attempt that is due now. Its queue refuses every call.
+    pub fn new(topic: &str, id: impl fmt::Display) -> Self {
+        let (queue, topic) = (Queue::new(AbsentStore), TopicName::trusted(topic));
+        let origin = Origin { queue, topic, node: Node::new("test"), stopping: CancellationToken::new() };
+        let now = SystemTime::now().into();
+        Self {
+            origin: Arc::new(origin),
+            hold: None,
+            id: Id::trusted(&id.to_string()),
+            headers: Headers::new(),
+            due: now,
+            planned: now,
+            attempt: 1,
+            renewals: 0,
+            segment: None,
+        }
+    }
+
+    /// Adds a header.
+    #[must_use]
+    pub fn with_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name, value);
+        self
+    }
+
+    /// Sets the due time, and the planned time to the same.
+    #[must_use]
+    pub fn with_due(self, due: impl Into<SystemTime>) -> Self {
+        let due = due.into().into();
+        Self { due, planned: due, ..self }
+    }
+
+    /// Sets the planned time.
+    #[must_use]
+    pub fn with_planned(self, planned: impl Into<SystemTime>) -> Self {
+        Self { planned: planned.into().into(), ..self }
+    }
+
+    /// Sets the attempt.
+    #[must_use]
+    pub fn with_attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
+    }
+
+    /// Sets the renewals.
+    #[must_use]
+    pub fn with_renewals(self, renewals: u32) -> Self {
+        Self { renewals, ..self }
+    }
+
+    /// Sets the segment.
+    #[must_use]
+    pub fn with_segment(self, segment: Segment) -> Self {
+        Self { segment: Some(segment), ..self }
+    }
+
+    /// Sets the node.
+    #[must_use]
+    pub fn with_node(mut self, node: Node) -> Self {
+        Arc::make_mut(&mut self.origin).node = node;
+        self
+    }
+
+    /// Sets the queue.
+    #[must_use]
+    pub fn with_queue(mut self, queue: Queue) -> Self {
+        Arc::make_mut(&mut self.origin).queue = queue;
+        self
+    }
+
+    /// Makes it [interrupted](Self::interrupted), as by a shutdown.
+    #[must_use]
+    pub fn with_interruption(mut self) -> Self {
+        let stopping = CancellationToken::new();
+        stopping.cancel();
+        Arc::make_mut(&mut self.origin).stopping = stopping;
+        self
+    }
+}
+
+impl fmt::Debug for Meta {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Meta")
+            .field("topic", self.topic())
+            .field("id", &self.id)
+            .field("due", &self.due)
+            .field("attempt", &self.attempt)
+            .field("renewals", &self.renewals)
+            .field("segment", &self.segment)
+            .finish_non_exhaustive()
+    }
+}

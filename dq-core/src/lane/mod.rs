@@ -1,0 +1,211 @@
+//! Group commit: while one call is in flight the next batch fills. There is no timer, so a lone entry waits for
+//! nothing, and no task while the lane is empty.
+
+mod batch;
+mod call;
+mod gate;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use self::batch::Batch;
+pub(crate) use self::batch::Entry;
+pub(crate) use self::call::Call;
+pub(crate) use self::gate::{Gate, Turn};
+use crate::store::client::{Client, Pauses};
+use crate::store::{StoreError, TopicName};
+
+/// More waiting entries than this are shared between two calls, where the lane allows two.
+const WORTH_SHARING: usize = 256;
+
+/// Whoever wants to know what became of an entry.
+pub(crate) trait Waiter<C: Call>: Send + 'static {
+    fn finish(self, call: C, result: Result<Answered<C::Answer>, StoreError>);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Answered<A> {
+    /// Never "busy".
+    pub answer: A,
+    /// An earlier attempt got no answer, and may have been applied.
+    pub repeated: bool,
+}
+
+pub(crate) struct Lane<C: Call, W> {
+    client: Arc<Client>,
+    topic: TopicName,
+    target: C::Target,
+    main: Mutex<Line<C, W>>,
+    /// Entries that met a lock. They go in calls of their own, so that they hold up no others.
+    aside: Mutex<Line<C, W>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Track {
+    Main,
+    Aside,
+}
+
+struct Line<C, W> {
+    waiting: VecDeque<Entry<C, W>>,
+    /// Drivers that are about to take a batch.
+    ready: usize,
+    /// Drivers that have one.
+    busy: usize,
+}
+
+impl<C: Call, W: Waiter<C>> Lane<C, W> {
+    pub(crate) fn new(client: Arc<Client>, topic: TopicName, target: C::Target) -> Arc<Self> {
+        let line = || Mutex::new(Line { waiting: VecDeque::new(), ready: 0, busy: 0 });
+        Arc::new(Self { client, topic, target, main: line(), aside: line() })
+    }
+
+    pub(crate) fn submit(self: &Arc<Self>, entries: impl IntoIterator<Item = Entry<C, W>>) {
+        self.push(Track::Main, entries);
+    }
+
+    fn line(&self, track: Track) -> &Mutex<Line<C, W>> {
+        match track {
+            Track::Main => &self.main,
+            Track::Aside => &self.aside,
+        }
+    }
+
+    fn push(self: &Arc<Self>, track: Track, entries: impl IntoIterator<Item = Entry<C, W>>) {
+        let most = if track == Track::Main { C::IN_FLIGHT } else { 1 };
+        let mut line = self.line(track).lock();
+        line.waiting.extend(entries);
+        let wanted = line.waiting.len().div_ceil(WORTH_SHARING).min(most.saturating_sub(line.busy));
+        let missing = wanted.saturating_sub(line.ready);
+        line.ready += missing;
+        drop(line);
+        for _ in 0..missing {
+            tokio::spawn(Driver { lane: self.clone(), track, counted_as: Some(Counted::Ready) }.run());
+        }
+    }
+
+    /// Gets every entry an answer, an error or a place aside.
+    async fn deliver(self: &Arc<Self>, mut batch: Batch<C, W>) {
+        let mut later_halves = Vec::new();
+        let mut pauses = Pauses::between_repeats();
+        loop {
+            batch = batch.expire(Instant::now(), || self.client.overdue());
+            if !batch.calls.is_empty() {
+                match self.call(&batch.calls).await {
+                    Ok(answers) => self.hand_out(batch, answers),
+                    Err(error) if error.blames_an_entry() && batch.calls.len() > 1 => {
+                        later_halves.push(batch.split_off_half());
+                        continue;
+                    }
+                    Err(error) if error.is_transient() && (C::REPEATABLE || !error.may_have_applied()) => {
+                        if error.may_have_applied() {
+                            batch.cast_doubt();
+                        }
+                        let pause = pauses.next();
+                        batch = batch.expire(Instant::now() + pause, || error);
+                        if !batch.calls.is_empty() {
+                            sleep(pause).await;
+                        }
+                        continue;
+                    }
+                    Err(error) => batch.entries().for_each(|entry| entry.fail(&error)),
+                }
+            }
+            let Some(half) = later_halves.pop() else { return };
+            batch = half;
+        }
+    }
+
+    async fn call(&self, calls: &[C]) -> Result<Vec<C::Answer>, StoreError> {
+        let answers =
+            self.client.once(C::NAME, |store| C::make(store, &self.topic, self.target, calls)).await?.value;
+        if answers.len() != calls.len() {
+            let (given, asked) = (answers.len(), calls.len());
+            return Err(StoreError::broken(format_args!(
+                "the store gave {given} answers to a {} of {asked}",
+                C::NAME
+            )));
+        }
+        Ok(answers)
+    }
+
+    fn hand_out(self: &Arc<Self>, batch: Batch<C, W>, answers: Vec<C::Answer>) {
+        let mut locked = Vec::new();
+        for (entry, answer) in batch.entries().zip(answers) {
+            if answer == C::BUSY { locked.push(entry) } else { entry.answer(answer) }
+        }
+        if !locked.is_empty() {
+            let error =
+                || StoreError::unavailable("the message stayed locked, probably by an open transaction");
+            let locked = Batch::from_iter(locked).expire(Instant::now() + LONGEST_ASIDE_PAUSE, error);
+            self.push(Track::Aside, locked.entries());
+        }
+    }
+}
+
+const LONGEST_ASIDE_PAUSE: Duration = Duration::from_millis(50);
+
+/// A task that works a line off. It takes itself out of the count even if its runtime drops it.
+struct Driver<C: Call, W: Waiter<C>> {
+    lane: Arc<Lane<C, W>>,
+    track: Track,
+    counted_as: Option<Counted>,
+}
+
+#[derive(Clone, Copy)]
+enum Counted {
+    Ready,
+    Busy,
+}
+
+impl<C: Call, W: Waiter<C>> Driver<C, W> {
+    async fn run(mut self) {
+        let mut pauses = Pauses::new(Duration::from_millis(1), LONGEST_ASIDE_PAUSE);
+        loop {
+            if self.track == Track::Aside {
+                sleep(pauses.next()).await;
+            }
+            let Some(batch) = self.next_batch() else { return };
+            self.lane.deliver(batch).await;
+        }
+    }
+
+    fn next_batch(&mut self) -> Option<Batch<C, W>> {
+        let mut line = self.lane.line(self.track).lock();
+        line.forget(self.counted_as.take());
+        if line.waiting.is_empty() {
+            return None;
+        }
+        line.busy += 1;
+        self.counted_as = Some(Counted::Busy);
+        let share = line.waiting.len().div_ceil(line.ready + 1).max(WORTH_SHARING.min(line.waiting.len()));
+        Some(Batch::take(&mut line.waiting, share))
+    }
+}
+
+impl<C, W> Line<C, W> {
+    fn forget(&mut self, driver: Option<Counted>) {
+        match driver {
+            Some(Counted::Ready) => self.ready -= 1,
+            Some(Counted::Busy) => self.busy -= 1,
+            None => {}
+        }
+    }
+}
+
+impl<C: Call, W: Waiter<C>> Drop for Driver<C, W> {
+    fn drop(&mut self) {
+        let Some(counted_as) = self.counted_as.take() else { return };
+        let mut line = self.lane.line(self.track).lock();
+        line.forget(Some(counted_as));
+        // With its runtime gone nobody would send these, and they would keep their ids and their room for ever.
+        let stranded =
+            if line.ready + line.busy == 0 { std::mem::take(&mut line.waiting) } else { VecDeque::new() };
+        drop(line);
+        drop(stranded);
+    }
+}

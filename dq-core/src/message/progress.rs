@@ -1,0 +1,78 @@
+//! The part of a message that settlements change.
+
+use bytes::Bytes;
+
+use super::{Failure, Reason};
+use crate::store::{Timestamp, Token};
+use crate::{Id, NodeId};
+
+/// What a record's state holds. A message that nothing has happened to has the default, which takes no bytes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Progress {
+    /// When this delivery was first meant to run, once the due time has moved away from that.
+    pub planned: Option<Timestamp>,
+    pub segment: u32,
+    pub failures: u32,
+    pub renewals: u32,
+    /// Deliveries whose holder never settled.
+    pub vanished: u32,
+    pub last_error: Option<String>,
+    /// The node that the next attempt should avoid.
+    pub failed_on: Option<NodeId>,
+    /// This delivery has had its one hand-off.
+    pub handed_off: bool,
+    /// Set once the main handler must not run again.
+    pub given_up: Option<GivenUp>,
+    pub undecodable_since: Option<Timestamp>,
+    /// The id that handlers see, on a copy that is stored under another.
+    pub origin: Option<Id>,
+    /// The only node that may run this copy of an `everywhere` broadcast.
+    pub pinned: Option<NodeId>,
+    /// This is one segment, occurrence or copy on its own, whatever the body's model says.
+    pub detached: bool,
+    /// The claim that was running the series when `repeat` redefined it. The due time stands in for its lease.
+    pub predecessor: Option<Token>,
+    /// A state that this release could not read, kept whole for one that can.
+    pub unreadable: Option<Bytes>,
+    /// Encoded fields of newer releases.
+    pub unknown: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct GivenUp {
+    pub reason: Reason,
+    /// Deliveries to the final handler whose holder never settled.
+    pub vanished: u32,
+}
+
+impl Progress {
+    /// Adds `holders` that vanished, and the one that a redefined series was waiting for.
+    pub(crate) fn count_vanished(&mut self, holders: u32) {
+        let holders = holders.saturating_add(self.predecessor.take().is_some().into());
+        let count = self.given_up.as_mut().map_or(&mut self.vanished, |given_up| &mut given_up.vanished);
+        *count = count.saturating_add(holders);
+    }
+
+    /// Whether it may be the message that kills its process.
+    pub(crate) fn is_suspect(&self) -> bool {
+        self.given_up.map_or(self.vanished, |given_up| given_up.vanished) >= 2
+    }
+
+    /// The attempt that is running or comes next; once given up, the last that ran.
+    pub(crate) fn attempt(&self) -> u32 {
+        let ended = self.failures.saturating_add(self.vanished);
+        match self.given_up.map(|given_up| given_up.reason) {
+            Some(Reason::LeaseExpired) => ended.max(1),
+            _ => ended.saturating_add(1),
+        }
+    }
+
+    /// Deliveries that are over.
+    pub(crate) fn deliveries(&self) -> u32 {
+        self.failures.saturating_add(self.renewals).saturating_add(self.vanished)
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.given_up.map(|given_up| Failure { reason: given_up.reason, error: self.last_error.clone() })
+    }
+}

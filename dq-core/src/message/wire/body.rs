@@ -1,0 +1,119 @@
+//! A record's body.
+
+use bytes::Bytes;
+
+use super::Unreadable;
+use super::fields::{END, Reader, Writer, damaged};
+use crate::message::{Direction, Envelope, Headers, Model, Segments};
+
+const HEADER: u8 = 1;
+const OFFSETS: u8 = 2;
+const LEADS: u8 = 3;
+const SCHEDULE: u8 = 4;
+const EVERYWHERE: u8 = 5;
+/// The method, then the payload's length before compression.
+const COMPRESSED: u8 = 6;
+
+const LZ4_BLOCK: u64 = 1;
+
+/// How payloads are compressed when they are sent. Every instance reads every kind, so the setting can change freely.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all, so that `redis-cli` and `psql` show what is stored.
+    #[default]
+    None,
+    /// With LZ4, whenever that makes the payload smaller.
+    Lz4,
+}
+
+pub(crate) fn encode_body(
+    model: &Model,
+    headers: &Headers,
+    payload: &[u8],
+    compression: Compression,
+) -> Bytes {
+    let packed = (compression == Compression::Lz4).then(|| lz4_flex::compress(payload));
+    let packed = packed.filter(|packed| packed.len() + 8 < payload.len());
+    let stored = packed.as_deref().unwrap_or(payload);
+
+    let mut out = Writer::with_capacity(stored.len() + 2);
+    headers.iter().for_each(|(name, value)| out.pair(HEADER, name, value));
+    match model {
+        Model::Single => {}
+        Model::Segmented(Segments { direction: Direction::AfterStart, millis }) => {
+            out.numbers(OFFSETS, millis)
+        }
+        Model::Segmented(Segments { direction: Direction::BeforeEvent, millis }) => {
+            out.numbers(LEADS, millis)
+        }
+        Model::Recurring(schedule) => out.bytes(SCHEDULE, schedule.to_string()),
+        Model::Everywhere => out.bytes(EVERYWHERE, []),
+    }
+    if packed.is_some() {
+        out.numbers(COMPRESSED, &[LZ4_BLOCK, payload.len() as u64]);
+    }
+    out.0.reserve_exact(stored.len() + 1);
+    out.0.push(END);
+    out.0.extend_from_slice(stored);
+    out.0.into()
+}
+
+pub(crate) fn decode_body(body: &Bytes, max_payload: usize) -> Result<Envelope, Unreadable> {
+    let mut reader = Reader::open(body)?;
+    let mut envelope = Envelope::default();
+    let mut compressed = None;
+    loop {
+        let (tag, mut value) = reader.field()?.ok_or_else(|| damaged("there is no payload"))?;
+        match tag {
+            END => break,
+            HEADER => {
+                let (name, text) = value.pair()?;
+                envelope.headers.insert(name, text);
+            }
+            OFFSETS => envelope.model = segments(Direction::AfterStart, value)?,
+            LEADS => envelope.model = segments(Direction::BeforeEvent, value)?,
+            SCHEDULE => {
+                // Another host may know a time zone that this one does not.
+                let schedule =
+                    value.text()?.parse().map_err(|error| Unreadable::NotHere(format!("{error}")))?;
+                envelope.model = Model::Recurring(schedule);
+            }
+            EVERYWHERE => envelope.model = Model::Everywhere,
+            COMPRESSED => compressed = Some((value.number()?, value.size()?)),
+            _ => {}
+        }
+    }
+    envelope.payload = match compressed {
+        None => body.slice(body.len() - reader.0.len()..),
+        Some((method, length)) => decompress(reader.0, method, length, max_payload)?,
+    };
+    Ok(envelope)
+}
+
+fn segments(direction: Direction, mut value: Reader<'_>) -> Result<Model, Unreadable> {
+    let mut millis = vec![value.number()?];
+    while !value.0.is_empty() {
+        if millis.len() == Segments::MAX {
+            return Err(damaged("there are too many segments"));
+        }
+        millis.push(value.number()?);
+    }
+    Ok(Model::Segmented(Segments { direction, millis }))
+}
+
+fn decompress(packed: &[u8], method: u64, length: usize, max_payload: usize) -> Result<Bytes, Unreadable> {
+    if method != LZ4_BLOCK {
+        return Err(Unreadable::NotHere(format!(
+            "this release of dq does not know compression method {method}"
+        )));
+    }
+    if length > max_payload {
+        let why =
+            format!("its payload would unpack to {length} bytes; the limit (max_payload) is {max_payload}");
+        return Err(Unreadable::NotHere(why));
+    }
+    let payload = lz4_flex::decompress(packed, length).ok().filter(|payload| payload.len() == length);
+    payload.map(Bytes::from).ok_or_else(|| damaged("the payload does not unpack"))
+}

@@ -1,0 +1,27 @@
+//! Which handler, if any, a claimed message goes to.
+
+use super::{Ending, Policy};
+use crate::message::Progress;
+use crate::{Failure, Final};
+
+/// How often a final handler's holder may vanish before the message is parked without it.
+pub(crate) const FINAL_DELIVERIES: u32 = 3;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Admission {
+    Handler,
+    FinalHandler(Failure),
+    Refused(Ending),
+}
+
+/// `progress` must already count the holders that vanished before this claim.
+pub(crate) fn admit(progress: &Progress, policy: &Policy) -> Admission {
+    match progress.given_up.zip(progress.failure()) {
+        Some((given_up, failure)) if policy.has_final_handler && given_up.vanished < FINAL_DELIVERIES => {
+            Admission::FinalHandler(failure)
+        }
+        Some(_) => Admission::Refused(Ending::Final(Final::Park)),
+        None if progress.deliveries() >= policy.max_deliveries => Admission::Refused(Ending::OutOfDeliveries),
+        None => Admission::Handler,
+    }
+}

@@ -1,0 +1,256 @@
+//! From what happened to a delivery, to what becomes of its message.
+
+use std::time::Duration;
+
+use super::series::next_occurrence;
+use super::{Policy, Unacked};
+use crate::message::{GivenUp, Model, Progress, Reason, cut_error};
+use crate::store::{Timestamp, When};
+use crate::{Final, NodeId};
+
+/// How a delivery ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Ending {
+    Done,
+    Finish,
+    Renew(Option<Duration>),
+    Failed {
+        error: String,
+        retry_after: Option<Duration>,
+    },
+    FailedPermanently(String),
+    Unacked,
+    /// Given back at shutdown. It keeps its place, and nothing is counted.
+    HandedBack,
+    /// Put off before any handler ran. Nothing is counted.
+    Deferred(Duration),
+    Undecodable(String),
+    Damaged(String),
+    OutOfDeliveries,
+    /// A copy whose node is gone.
+    Orphaned,
+    Final(Final),
+    FinalFailed(String),
+}
+
+impl Ending {
+    pub(crate) fn failed(error: String) -> Self {
+        Self::Failed { error, retry_after: None }
+    }
+}
+
+/// A claimed message, and the world in which it is decided.
+#[derive(Debug)]
+pub(crate) struct Case<'a> {
+    pub model: &'a Model,
+    pub progress: Progress,
+    pub due: Timestamp,
+    pub claimed_at: Timestamp,
+    pub now: Timestamp,
+    pub node: &'a NodeId,
+    pub policy: &'a Policy,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Verdict {
+    pub effect: Effect,
+    /// When the message is due again and with what progress, or `None` to remove it.
+    pub next: Option<(When, Progress)>,
+    /// The progress of a copy to park.
+    pub park: Option<Progress>,
+}
+
+/// A verdict in a word, for logs and counters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Done,
+    Retried,
+    Renewed,
+    /// On its way to the final handler.
+    GivenUp,
+    Parked,
+    Discarded,
+    HandedBack,
+    Deferred,
+    Undecodable,
+    HandedOff,
+}
+
+impl Effect {
+    /// In the order of declaration, so that an effect can index an array.
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Done,
+        Self::Retried,
+        Self::Renewed,
+        Self::GivenUp,
+        Self::Parked,
+        Self::Discarded,
+        Self::HandedBack,
+        Self::Deferred,
+        Self::Undecodable,
+        Self::HandedOff,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Retried => "retried",
+            Self::Renewed => "renewed",
+            Self::GivenUp => "given-up",
+            Self::Parked => "parked",
+            Self::Discarded => "discarded",
+            Self::HandedBack => "handed-back",
+            Self::Deferred => "deferred",
+            Self::Undecodable => "undecodable",
+            Self::HandedOff => "handed-off",
+        }
+    }
+}
+
+/// `chance` gives a number in `0.0..1.0`, for jitter.
+pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -> f64) -> Verdict {
+    let waiting_for_a_reader =
+        matches!(ending, Ending::Undecodable(_) | Ending::HandedBack | Ending::Deferred(_));
+    if !waiting_for_a_reader {
+        case.progress.undecodable_since = None;
+    }
+    match ending {
+        Ending::Done => case.move_on(Effect::Done, None),
+        Ending::Finish => Verdict { effect: Effect::Done, next: None, park: None },
+        Ending::Renew(delay) => case.renew(delay),
+        Ending::Failed { error, retry_after } => case.with_error(error).retry(retry_after, chance),
+        Ending::FailedPermanently(error) => case.with_error(error).give_up(Reason::Permanent),
+        Ending::Unacked => match case.policy.unacked {
+            Unacked::Park => case.park(Reason::Unacked),
+            Unacked::Retry => case.with_error("the handler did not use its Ack".into()).retry(None, chance),
+            Unacked::Discard => case.move_on(Effect::Discarded, None),
+        },
+        Ending::HandedBack => Verdict {
+            effect: Effect::HandedBack,
+            next: Some((When::At(case.due), case.progress)),
+            park: None,
+        },
+        Ending::Deferred(delay) => case.wait(Effect::Deferred, delay),
+        Ending::Undecodable(error) => case.leave_for_a_newer_instance(error),
+        Ending::Damaged(error) => case.with_error(error).park(Reason::Damaged),
+        Ending::OutOfDeliveries if case.progress.vanished > 0 => case.give_up(Reason::LeaseExpired),
+        Ending::OutOfDeliveries => case.give_up(Reason::DeliveriesExhausted),
+        Ending::Orphaned | Ending::Final(Final::Discard) => case.move_on(Effect::Discarded, None),
+        Ending::Final(Final::Park) => case.park(Reason::Unknown),
+        Ending::FinalFailed(error) => {
+            let before = case.progress.last_error.take().map(|text| text + "; then ").unwrap_or_default();
+            case.with_error(format!("{before}the final handler failed: {error}")).park(Reason::Unknown)
+        }
+    }
+}
+
+impl Case<'_> {
+    fn model(&self) -> &Model {
+        if self.progress.detached { &Model::Single } else { self.model }
+    }
+
+    fn planned(&self) -> Timestamp {
+        self.progress.planned.unwrap_or(self.due)
+    }
+
+    fn with_error(mut self, error: String) -> Self {
+        self.progress.last_error = Some(cut_error(error));
+        self
+    }
+
+    /// Why another delivery is not allowed, if it isn't. A late segment would hold up the next, so by default
+    /// segments get no second chance.
+    fn refusal(&self, used: u32, budget: u32, exhausted: Reason) -> Option<Reason> {
+        let single_shot = matches!(self.model(), Model::Segmented(_)) && !self.policy.retry_segments;
+        if single_shot || used >= budget {
+            return Some(exhausted);
+        }
+        let this_was_the_last = self.progress.deliveries().saturating_add(1) >= self.policy.max_deliveries;
+        this_was_the_last.then_some(Reason::DeliveriesExhausted)
+    }
+
+    fn retry(mut self, delay: Option<Duration>, chance: impl FnOnce() -> f64) -> Verdict {
+        if let Some(reason) =
+            self.refusal(self.progress.failures, self.policy.retries, Reason::RetriesExhausted)
+        {
+            return self.give_up(reason);
+        }
+        self.progress.failures += 1;
+        self.progress.failed_on = Some(self.node.clone());
+        self.progress.handed_off = false;
+        let delay = delay.unwrap_or_else(|| self.policy.retry_after.delay(self.progress.failures, chance()));
+        self.wait(Effect::Retried, delay)
+    }
+
+    fn renew(mut self, delay: Option<Duration>) -> Verdict {
+        if let Some(reason) =
+            self.refusal(self.progress.renewals, self.policy.renewals, Reason::RenewalsExhausted)
+        {
+            return self.give_up(reason);
+        }
+        self.progress.renewals += 1;
+        self.progress.failed_on = None;
+        self.progress.handed_off = false;
+        let delay = delay.unwrap_or(self.policy.renew_after);
+        self.wait(Effect::Renewed, delay)
+    }
+
+    fn leave_for_a_newer_instance(mut self, error: String) -> Verdict {
+        let since = *self.progress.undecodable_since.get_or_insert(self.now);
+        let (every, patience) = (self.policy.undecodable_every, self.policy.undecodable_for);
+        // A message that was given up on keeps the reason and error of that.
+        if self.progress.given_up.is_none() {
+            self = self.with_error(error);
+        }
+        if self.now.since(since) >= patience {
+            self.park(Reason::Undecodable)
+        } else {
+            self.wait(Effect::Undecodable, every)
+        }
+    }
+
+    /// Stores the end of the budget before the final handler runs, so that no crash brings the main handler back.
+    fn give_up(mut self, reason: Reason) -> Verdict {
+        if !self.policy.has_final_handler {
+            return self.park(reason);
+        }
+        self.progress.given_up = Some(GivenUp { reason, vanished: 0 });
+        self.wait(Effect::GivenUp, Duration::ZERO)
+    }
+
+    fn wait(mut self, effect: Effect, delay: Duration) -> Verdict {
+        self.progress.planned = Some(self.planned());
+        let due = When::After(delay.min(Timestamp::MAX.since(self.now)));
+        Verdict { effect, next: Some((due, self.progress)), park: None }
+    }
+
+    /// `reason` applies unless the message was given up on earlier.
+    fn park(self, reason: Reason) -> Verdict {
+        let copy = Progress {
+            planned: Some(self.planned()),
+            given_up: self.progress.given_up.or(Some(GivenUp { reason, vanished: 0 })),
+            detached: self.progress.detached
+                || matches!(self.model, Model::Segmented(_) | Model::Recurring(_)),
+            ..self.progress.clone()
+        };
+        self.move_on(Effect::Parked, Some(copy))
+    }
+
+    /// On to the next segment or occurrence, with fresh budgets. Both count from the planned time, so neither drifts.
+    fn move_on(self, effect: Effect, park: Option<Progress>) -> Verdict {
+        let segment = self.progress.segment;
+        let next = match self.model() {
+            Model::Single | Model::Everywhere => None,
+            Model::Segmented(segments) => {
+                segments.gap_after(segment).map(|gap| (self.planned() + gap, segment + 1))
+            }
+            Model::Recurring(schedule) => {
+                next_occurrence(schedule, self.planned(), self.claimed_at).map(|due| (due, 0))
+            }
+        };
+        let unknown = self.progress.unknown;
+        let next =
+            next.map(|(due, segment)| (When::At(due), Progress { segment, unknown, ..Progress::default() }));
+        Verdict { effect, next, park }
+    }
+}

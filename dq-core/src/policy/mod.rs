@@ -1,0 +1,44 @@
+//! What becomes of a message. Pure functions: no store, no tokio, no clock and no chance of their own.
+
+mod admit;
+mod backoff;
+mod decide;
+mod series;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub(crate) use admit::{Admission, FINAL_DELIVERIES, admit};
+pub use backoff::Backoff;
+pub(crate) use decide::{Case, Effect, Ending, Verdict, decide};
+pub(crate) use series::{first_occurrence, redefine};
+
+/// What becomes of a message whose manual handler succeeds without using its [`Ack`](crate::Ack).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Unacked {
+    /// Park it, so that the mistake can be seen and nothing is lost.
+    #[default]
+    Park,
+    /// Count it as a failure.
+    Retry,
+    /// Drop it.
+    Discard,
+}
+
+/// The settings of a route that decide what becomes of its messages.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub retries: u32,
+    pub retry_after: Backoff,
+    pub renewals: u32,
+    pub renew_after: Duration,
+    pub max_deliveries: u32,
+    pub retry_segments: bool,
+    pub unacked: Unacked,
+    pub undecodable_every: Duration,
+    pub undecodable_for: Duration,
+    pub has_final_handler: bool,
+}

@@ -1,0 +1,138 @@
+//! A message that is being put together, and the checks on it.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use super::{Queue, Receipt, Sent};
+use crate::message::wire::{encode_body, encode_state};
+use crate::message::{Model, Progress, Segments};
+use crate::store::{Condition, Put, Remove, Removed, Timestamp, When};
+use crate::{AnyTopic, Codec, Error, Headers, Id, Result, TopicName};
+
+/// A due time as the caller gave it.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Due {
+    After(Duration),
+    At(SystemTime),
+}
+
+impl Due {
+    /// This time plus `offset`, if that is within the limit.
+    pub(super) fn plus(self, offset: Duration, queue: &Queue) -> Result<When> {
+        let last = SystemTime::from(Timestamp::MAX);
+        let when = match self {
+            Self::At(time) => {
+                time.checked_add(offset).filter(|&time| time <= last).map(|time| When::At(time.into()))
+            }
+            Self::After(delay) => {
+                delay.checked_add(offset).filter(|&delay| ends_in_time(delay, queue)).map(When::After)
+            }
+        };
+        when.ok_or_else(|| Error::invalid("due time", "it is after the year 9999, which is the limit"))
+    }
+}
+
+fn ends_in_time(delay: Duration, queue: &Queue) -> bool {
+    const SURELY: Duration = Duration::from_hours(24 * 366);
+    let now = || queue.client().clock.now().unwrap_or_else(|| SystemTime::now().into());
+    delay <= SURELY || delay <= Timestamp::MAX.since(now())
+}
+
+#[derive(Debug)]
+pub(super) struct Draft {
+    pub topic: TopicName,
+    pub id: Option<Id>,
+    pub payload: Vec<u8>,
+    pub headers: Headers,
+    pub model: Model,
+    pub due: Option<Due>,
+    /// What the leads of `segments_before` count back from.
+    pub event: Option<SystemTime>,
+    pub if_absent: bool,
+}
+
+/// What a draft asks of the store.
+pub(super) enum Write {
+    Put(Put),
+    /// Every lead is past. The receipt stands unless the removal finds a message.
+    Nothing(Receipt, Option<Remove>),
+}
+
+impl Draft {
+    pub(super) fn new<A: AnyTopic>(queue: &Queue, topic: &A, payload: &A::Payload) -> Result<Self> {
+        let topic = topic.topic_name()?;
+        let payload = A::Codec::encode(payload).map_err(Error::Encode)?;
+        if payload.len() > queue.0.max_payload {
+            let why =
+                format!("it has {} bytes; the limit (max_payload) is {}", payload.len(), queue.0.max_payload);
+            return Err(Error::invalid("payload", why));
+        }
+        let (headers, model) = Default::default();
+        Ok(Self { topic, id: None, payload, headers, model, due: None, event: None, if_absent: false })
+    }
+
+    pub(super) fn body(&self, queue: &Queue) -> Result<Bytes> {
+        self.headers.check_as("headers")?;
+        Ok(encode_body(
+            &self.model,
+            &self.headers,
+            &self.payload,
+            queue.0.settings.compression_of(&self.topic),
+        ))
+    }
+
+    pub(super) async fn into_write(mut self, queue: &Queue) -> Result<Write> {
+        let body = self.body(queue)?;
+        let id = self.id.take().unwrap_or_else(|| queue.0.entropy.id());
+        let start = self.due.unwrap_or(Due::After(Duration::ZERO));
+        let (due, state) = match (&self.model, self.event) {
+            (Model::Segmented(leads), Some(event)) => {
+                if self.due.is_some() {
+                    return Err(Error::invalid(
+                        "segments",
+                        "`segments_before` cannot go with `after` or `at`",
+                    ));
+                }
+                let event = Due::At(event).plus(Duration::ZERO, queue)?.resolve(Timestamp::MIN);
+                // Boxed, so that a rare call does not weigh on every send.
+                let now = Box::pin(queue.client().now()).await?;
+                match first_lead(leads, event, now) {
+                    Ok((segment, due)) => {
+                        (When::At(due), encode_state(&Progress { segment, ..Progress::default() }))
+                    }
+                    Err(last) => {
+                        let remove = (!self.if_absent).then(|| Remove::new(id.clone()));
+                        let receipt =
+                            Receipt { id, due: last.into(), outcome: Sent::Past, was_running: false };
+                        return Ok(Write::Nothing(receipt, remove));
+                    }
+                }
+            }
+            (Model::Segmented(segments), None) => {
+                start.plus(segments.offsets().next_back().unwrap_or_default(), queue)?;
+                (start.plus(segments.offsets().next().unwrap_or_default(), queue)?, Bytes::new())
+            }
+            _ => (start.plus(Duration::ZERO, queue)?, Bytes::new()),
+        };
+        let condition = if self.if_absent { Condition::IfAbsent } else { Condition::Always };
+        Ok(Write::Put(
+            Put::new(id, queue.0.entropy.stamp(), due, body).with_state(state).with_condition(condition),
+        ))
+    }
+}
+
+/// The index and due time of the first lead that is not past, or else the due time of the last.
+fn first_lead(leads: &Segments, event: Timestamp, now: Timestamp) -> Result<(u32, Timestamp), Timestamp> {
+    let mut dues = (0..).zip(leads.offsets().map(|lead| event - lead));
+    dues.find(|&(_, due)| due >= now).ok_or_else(|| event - leads.offsets().next_back().unwrap_or_default())
+}
+
+impl Receipt {
+    pub(super) fn after_removal(self, removed: Removed) -> Self {
+        match removed {
+            Removed::Deleted { was_running } => Self { outcome: Sent::PastAndRemoved, was_running, ..self },
+            Removed::Absent | Removed::Busy => self,
+        }
+    }
+}

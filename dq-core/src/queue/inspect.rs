@@ -1,0 +1,125 @@
+//! Looking at a queue, and pausing it.
+
+use std::fmt::Display;
+
+use super::{Message, Queue};
+use crate::message::wire::decode_node;
+use crate::store::{MAX_BATCH, NodeUpdate, Page, PageRequest, Record, Shelf, Stats, StatsRequest, Timed};
+use crate::{AnyTopic, Codec, Id, Node, Result, TopicName};
+
+impl Queue {
+    /// The live message with this id.
+    pub async fn get<A: AnyTopic>(&self, topic: &A, id: impl Display) -> Result<Option<Message<A::Payload>>> {
+        self.read::<A>(topic, Shelf::Live, Id::new(id)?).await
+    }
+
+    /// A page of a topic's live messages, earliest first. Running ones may come anywhere.
+    ///
+    /// ```
+    /// use dq_memory::{MemoryStore, PageRequest, Queue, Topic};
+    ///
+    /// const JOBS: Topic<u32> = Topic::new("jobs");
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// queue.send_all((1..=250).map(|job| queue.send(&JOBS, &job))).await;
+    ///
+    /// let (mut request, mut sum) = (PageRequest::first(100), 0);
+    /// loop {
+    ///     let page = queue.list(&JOBS, &request).await?;
+    ///     for message in &page.items {
+    ///         sum += message.payload()?;
+    ///     }
+    ///     let Some(cursor) = page.next else { break };
+    ///     request = request.after(cursor);
+    /// }
+    /// assert_eq!(sum, 31_375);
+    /// # Ok(()) }
+    /// ```
+    pub async fn list<A: AnyTopic>(
+        &self,
+        topic: &A,
+        page: &PageRequest,
+    ) -> Result<Page<Message<A::Payload>>> {
+        self.read_page(topic, Shelf::Live, page).await
+    }
+
+    /// How many messages a topic has. Where counting is slow, each count stops at 100,000.
+    pub async fn stats(&self, topic: &impl AnyTopic) -> Result<Stats> {
+        self.stats_up_to(topic, StatsRequest::default().cap).await
+    }
+
+    /// As [`stats`](Self::stats), with counts that are exact below `cap`.
+    pub async fn stats_up_to(&self, topic: &impl AnyTopic, cap: u64) -> Result<Stats> {
+        let (topic, request) = (topic.topic_name()?, StatsRequest::new(cap.clamp(1, i32::MAX as u64)));
+        Ok(self.client().repeat("stats", |store| store.stats(&topic, &request)).await?.value)
+    }
+
+    /// A page of the topics and channels that have had a message or a pause, in the order of their names.
+    pub async fn topics(&self, page: &PageRequest) -> Result<Page<TopicName>> {
+        let page = bounded(page);
+        Ok(self.client().repeat("topics", |store| store.topics(&page)).await?.value)
+    }
+
+    /// The workers that are live on a topic, sorted by name. Standalone workers are not among them.
+    pub async fn nodes(&self, topic: &impl AnyTopic) -> Result<Vec<Node>> {
+        let topic = topic.topic_name()?;
+        let entries =
+            self.client().repeat("nodes", |store| store.nodes(&topic, &NodeUpdate::Read)).await?.value;
+        let mut nodes: Vec<_> = entries.iter().map(decode_node).collect();
+        Node::sort(&mut nodes);
+        Ok(nodes)
+    }
+
+    /// Stops all workers from taking a topic's messages. Running handlers finish, and sends still work.
+    pub async fn pause(&self, topic: &impl AnyTopic) -> Result<()> {
+        self.set_paused(topic.topic_name()?, true).await
+    }
+
+    /// Lets workers take a paused topic's messages again.
+    pub async fn resume(&self, topic: &impl AnyTopic) -> Result<()> {
+        self.set_paused(topic.topic_name()?, false).await
+    }
+
+    async fn set_paused(&self, topic: TopicName, paused: bool) -> Result<()> {
+        self.client().repeat("set_paused", |store| store.set_paused(&topic, paused)).await?;
+        Ok(())
+    }
+
+    pub(super) async fn read<A: AnyTopic>(
+        &self,
+        topic: &A,
+        shelf: Shelf,
+        id: Id,
+    ) -> Result<Option<Message<A::Payload>>> {
+        let topic = topic.topic_name()?;
+        let reply = self.client().repeat("get", |store| store.get(&topic, shelf, &id)).await?;
+        Ok(reply.value.map(|record| Message::new(record, reply.now, self.0.max_payload, A::Codec::decode)))
+    }
+
+    pub(super) async fn read_page<A: AnyTopic>(
+        &self,
+        topic: &A,
+        shelf: Shelf,
+        page: &PageRequest,
+    ) -> Result<Page<Message<A::Payload>>> {
+        let Timed { now, value: page } = self.records(&topic.topic_name()?, shelf, page).await?;
+        let message = |record| Message::new(record, now, self.0.max_payload, A::Codec::decode);
+        Ok(Page::new(page.items.into_iter().map(message).collect(), page.next))
+    }
+
+    pub(super) async fn records(
+        &self,
+        topic: &TopicName,
+        shelf: Shelf,
+        page: &PageRequest,
+    ) -> Result<Timed<Page<Record>>> {
+        let page = bounded(page);
+        Ok(self.client().repeat("list", |store| store.list(topic, shelf, &page)).await?)
+    }
+}
+
+fn bounded(page: &PageRequest) -> PageRequest {
+    let max_bytes = page.max_bytes.min(crate::store::MAX_BATCH_BYTES);
+    PageRequest { after: page.after.clone(), limit: page.limit.clamp(1, MAX_BATCH), max_bytes }
+}

@@ -1,0 +1,166 @@
+//! Stored messages, as inspection shows them.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::message::wire::{self, Unreadable};
+use crate::message::{Decoder, Envelope, Model, Progress};
+use crate::store::{Record, Timestamp};
+use crate::{Error, Failure, Headers, Id, Reason, Result, Schedule, Segment};
+
+/// Where a live message stands. It is displayed in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// It is due later.
+    Waiting,
+    /// It is due, and no worker has it.
+    Due,
+    /// A worker has it, or it has been handed to one.
+    Running,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Waiting => "waiting",
+            Self::Due => "due",
+            Self::Running => "running",
+        })
+    }
+}
+
+/// A stored message. Its payload is decoded on request, so one that cannot be spoils no page.
+pub struct Message<T> {
+    id: Id,
+    due: Timestamp,
+    status: Status,
+    envelope: Envelope,
+    progress: Progress,
+    problem: Option<Unreadable>,
+    decode: Decoder<T>,
+}
+
+impl<T> Message<T> {
+    pub(super) fn new(record: Record, now: Timestamp, max_payload: usize, decode: Decoder<T>) -> Self {
+        let (envelope, mut progress) = wire::open(&record, max_payload);
+        let running = record.is_running(now);
+        let status = match (running, record.due > now) {
+            (true, _) => Status::Running,
+            (false, true) if progress.predecessor.is_some() => Status::Running,
+            (false, true) => Status::Waiting,
+            (false, false) => Status::Due,
+        };
+        progress.predecessor.take_if(|_| status == Status::Running);
+        progress.count_vanished(record.claims.saturating_sub(running.into()));
+        let problem = envelope.as_ref().err().cloned();
+        let envelope = envelope.unwrap_or(Envelope { payload: record.body, ..Envelope::default() });
+        Self { id: record.id, due: record.due, status, envelope, progress, problem, decode }
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+
+    /// When it is next due. For a parked message, when the delivery that failed was first due.
+    pub fn due(&self) -> SystemTime {
+        self.due.into()
+    }
+
+    /// Where it stood when it was read. Of no meaning for a parked message.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Decodes its payload.
+    pub fn payload(&self) -> Result<T> {
+        match &self.problem {
+            Some(problem) => Err(Error::Decode(problem.clone().into())),
+            None => (self.decode)(&self.envelope.payload).map_err(Error::Decode),
+        }
+    }
+
+    /// Its payload as the codec encoded it, or all its stored bytes if they cannot be read.
+    pub fn bytes(&self) -> &[u8] {
+        &self.envelope.payload
+    }
+
+    /// Its headers.
+    pub fn headers(&self) -> &Headers {
+        &self.envelope.headers
+    }
+
+    /// The attempt that is running or comes next, from 1. For a parked message, the last that ran.
+    pub fn attempt(&self) -> u32 {
+        self.progress.attempt()
+    }
+
+    /// How many renewals it has had.
+    pub fn renewals(&self) -> u32 {
+        self.progress.renewals
+    }
+
+    /// The segment that it has reached, if it has segments.
+    pub fn segment(&self) -> Option<Segment> {
+        self.envelope.model.segment(self.progress.segment)
+    }
+
+    /// Its schedule, if it recurs.
+    pub fn schedule(&self) -> Option<&Schedule> {
+        match &self.envelope.model {
+            Model::Recurring(schedule) if !self.progress.detached => Some(schedule),
+            _ => None,
+        }
+    }
+
+    /// The error of its latest failed attempt.
+    pub fn last_error(&self) -> Option<&str> {
+        self.progress.last_error.as_deref()
+    }
+}
+
+impl<T> fmt::Debug for Message<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, due, status, .. } = self;
+        f.debug_struct("Message")
+            .field("id", id)
+            .field("due", due)
+            .field("status", status)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The copy of a message that dq gave up on. It stays until it is replayed or discarded, and does not block its id.
+#[non_exhaustive]
+pub struct Parked<T> {
+    /// What [`Queue::replay`](crate::Queue::replay) and [`Queue::discard`](crate::Queue::discard) know it by.
+    pub key: Id,
+    /// When it was parked.
+    pub parked_at: SystemTime,
+    /// Why.
+    pub failure: Failure,
+    /// The message as it was then.
+    pub message: Message<T>,
+}
+
+impl<T> Parked<T> {
+    pub(super) fn new(mut message: Message<T>) -> Self {
+        let (key, parked_at) = (message.id.clone(), message.due());
+        message.id = message.progress.origin.clone().unwrap_or(message.id);
+        message.due = message.progress.planned.unwrap_or(message.due);
+        let failure = message.progress.failure().unwrap_or(Failure::new(Reason::Unknown));
+        Self { key, parked_at, failure, message }
+    }
+}
+
+impl<T> fmt::Debug for Parked<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, failure, message, .. } = self;
+        f.debug_struct("Parked")
+            .field("key", key)
+            .field("failure", failure)
+            .field("message", message)
+            .finish_non_exhaustive()
+    }
+}

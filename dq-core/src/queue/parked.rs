@@ -1,0 +1,108 @@
+//! Reading, replaying and discarding parked messages.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::cancel::address;
+use super::{Parked, Queue};
+use crate::message::Progress;
+use crate::message::wire::{decode_state, encode_state};
+use crate::store::{Condition, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Shelf, When};
+use crate::{AnyTopic, Id, Result, TopicName};
+
+/// What a replay did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Replayed {
+    /// The message is live again under this id, due now.
+    Requeued(Id),
+    /// Nothing, because a live message has this id. The copy stays parked.
+    IdInUse(Id),
+    /// Nothing, because no parked message has the key.
+    NotFound,
+}
+
+impl Queue {
+    /// A page of a topic's parked messages, in the order in which they were parked.
+    ///
+    /// ```
+    /// use dq_memory::{Delivery, HandlerResult, MemoryStore, PageRequest, Queue, Replayed, Topic};
+    ///
+    /// const MAIL: Topic<String> = Topic::new("mail");
+    ///
+    /// async fn deliver(_: Delivery<String>) -> HandlerResult {
+    ///     anyhow::bail!("mailbox full")
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let worker = queue.worker().route(MAIL.handle(deliver).retries(0)).start().await?;
+    /// let sent = queue.send(&MAIL, &"Hello".into()).await?;
+    /// worker.idle().await;
+    ///
+    /// let parked = &queue.parked(&MAIL, &PageRequest::default()).await?.items[0];
+    /// assert_eq!(parked.failure.to_string(), "retries-exhausted: mailbox full");
+    /// assert_eq!(queue.replay(&MAIL, &parked.key).await?, Replayed::Requeued(sent.id));
+    /// # Ok(()) }
+    /// ```
+    pub async fn parked<A: AnyTopic>(
+        &self,
+        topic: &A,
+        page: &PageRequest,
+    ) -> Result<Page<Parked<A::Payload>>> {
+        let page = self.read_page(topic, Shelf::Parked, page).await?;
+        Ok(Page::new(page.items.into_iter().map(Parked::new).collect(), page.next))
+    }
+
+    /// The parked message with this key.
+    pub async fn get_parked<A: AnyTopic>(
+        &self,
+        topic: &A,
+        key: impl Display,
+    ) -> Result<Option<Parked<A::Payload>>> {
+        Ok(self.read(topic, Shelf::Parked, Id::new(key)?).await?.map(Parked::new))
+    }
+
+    /// Makes a parked message due now, with fresh budgets. It never overwrites a live message.
+    ///
+    /// A segment or an occurrence comes back as a single message, stored under its key so that it leaves the rest of
+    /// its kind alone. Its handler still sees the original id, segment and planned time.
+    pub async fn replay(&self, topic: &impl AnyTopic, key: impl Display) -> Result<Replayed> {
+        let (topic, key) = address(topic, key)?;
+        match self.begin(&topic, None).await?.get(Shelf::Parked, &key).await?.value {
+            Some(copy) => self.replay_copy(&topic, copy).await,
+            None => Ok(Replayed::NotFound),
+        }
+    }
+
+    /// Deletes a parked message, and says whether there was one.
+    pub async fn discard(&self, topic: &impl AnyTopic, key: impl Display) -> Result<bool> {
+        let (topic, key) = address(topic, key)?;
+        self.remove_copy(&topic, Remove::new(key)).await
+    }
+
+    pub(super) async fn replay_copy(&self, topic: &TopicName, copy: Record) -> Result<Replayed> {
+        let (parked, _) = decode_state(&copy.state);
+        let Progress { segment, unreadable, unknown, detached, planned, origin, .. } = parked;
+        let fresh = Progress { segment, unreadable, unknown, ..Progress::default() };
+        let (id, progress) = match origin {
+            Some(id) if !detached => (id, fresh),
+            origin => (copy.id.clone(), Progress { detached, planned, origin, ..fresh }),
+        };
+        // The copy goes only once the message is live. With its stamp, a replay that was cut off in between, or that
+        // races this one, finds its own put.
+        let put = Put::new(id.clone(), copy.stamp, When::After(Duration::ZERO), copy.body)
+            .with_state(encode_state(&progress))
+            .with_condition(Condition::IfAbsent);
+        if let PutResult::Kept { .. } = self.begin(topic, Some(&id)).await?.put(put).await? {
+            return Ok(Replayed::IdInUse(id));
+        }
+        self.remove_copy(topic, Remove::new(copy.id).with_stamp(copy.stamp)).await?;
+        Ok(Replayed::Requeued(id))
+    }
+
+    pub(super) async fn remove_copy(&self, topic: &TopicName, remove: Remove) -> Result<bool> {
+        let operation = self.begin(topic, Some(&remove.id)).await?;
+        Ok(matches!(operation.remove(Shelf::Parked, remove).await?, Removed::Deleted { .. }))
+    }
+}

@@ -1,0 +1,71 @@
+//! What a send reports.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::store::{PutResult, StoreError};
+use crate::{Id, Result};
+
+/// What became of a send, a broadcast or a `repeat`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The message's id: the one given, or a fresh one.
+    pub id: Id,
+    /// When the stored message is next due, on the store's clock.
+    pub due: SystemTime,
+    /// What the send did.
+    pub outcome: Sent,
+    /// Whether a handler was running the message that this send replaced or removed. It is not stopped.
+    pub was_running: bool,
+}
+
+/// What a send did. It is displayed in kebab case, such as `created`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Sent {
+    /// It stored a message under an id that was free.
+    Created,
+    /// It stored a message in place of another with the same id.
+    Replaced,
+    /// It left the stored message as it is: for `if_absent`, or for a `repeat` that changes nothing.
+    Kept,
+    /// It stored nothing, because every lead of `segments_before` was past. The due time is that of the last.
+    Past,
+    /// As [`Past`](Self::Past), and it removed the message that had this id.
+    PastAndRemoved,
+}
+
+impl Receipt {
+    pub(super) fn of_put(id: Id, result: PutResult) -> Result<Self> {
+        let (due, outcome, was_running) = match result {
+            PutResult::Created { due } => (due, Sent::Created, false),
+            PutResult::Replaced { due, was_running } => (due, Sent::Replaced, was_running),
+            PutResult::Kept { due } => (due, Sent::Kept, false),
+            PutResult::Changed | PutResult::Busy => {
+                return Err(
+                    StoreError::broken(format_args!("the store answered a send with {result:?}")).into()
+                );
+            }
+        };
+        Ok(Self { id, due: due.into(), outcome, was_running })
+    }
+
+    pub(super) fn count(&self, meter: &crate::telemetry::SendMeter) {
+        if matches!(self.outcome, Sent::Created | Sent::Replaced) {
+            meter.sent();
+        }
+    }
+}
+
+impl fmt::Display for Sent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Created => "created",
+            Self::Replaced => "replaced",
+            Self::Kept => "kept",
+            Self::Past => "past",
+            Self::PastAndRemoved => "past-and-removed",
+        })
+    }
+}

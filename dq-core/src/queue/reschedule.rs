@@ -1,0 +1,91 @@
+//! Moving a message in time.
+
+use std::fmt::Display;
+use std::time::{Duration, SystemTime};
+
+use super::Queue;
+use super::cancel::address;
+use super::draft::Due;
+use crate::message::Model;
+use crate::message::wire::{self, encode_state};
+use crate::store::{Condition, Put, PutResult, Shelf};
+use crate::{AnyTopic, Error, Id, Result, TopicName};
+
+impl Queue {
+    /// Moves a message's next delivery. Its budgets stay as they are, and so do later segments and occurrences.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_memory::{MemoryStore, Queue, Rescheduled, Topic};
+    ///
+    /// const EXPIRE: Topic<u64> = Topic::new("orders.expire");
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let sent = queue.send(&EXPIRE, &17).id(17).after(Duration::from_mins(30)).await?;
+    /// let later = sent.due + Duration::from_hours(1);
+    /// assert_eq!(queue.reschedule(&EXPIRE, 17).at(later).await?, Rescheduled::Moved(later));
+    /// # Ok(()) }
+    /// ```
+    pub fn reschedule(&self, topic: &impl AnyTopic, id: impl Display) -> RescheduleBuilder {
+        RescheduleBuilder { queue: self.clone(), address: address(topic, id) }
+    }
+}
+
+/// A message that is about to be moved.
+#[derive(Debug)]
+#[must_use = "call `after` or `at`, and await it"]
+pub struct RescheduleBuilder {
+    queue: Queue,
+    address: Result<(TopicName, Id)>,
+}
+
+/// What a reschedule did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rescheduled {
+    /// The message is now due at this time.
+    Moved(SystemTime),
+    /// Nothing, because a worker has the message.
+    Running,
+    /// Nothing, because there is no message with this id.
+    NotFound,
+}
+
+impl RescheduleBuilder {
+    /// Makes it due this long from now, by the store's clock.
+    pub async fn after(self, delay: Duration) -> Result<Rescheduled> {
+        self.move_to(Due::After(delay)).await
+    }
+
+    /// Makes it due at this time. A past time is due now.
+    pub async fn at(self, time: impl Into<SystemTime>) -> Result<Rescheduled> {
+        self.move_to(Due::At(time.into())).await
+    }
+
+    async fn move_to(self, due: Due) -> Result<Rescheduled> {
+        let (queue, (topic, id)) = (self.queue, self.address?);
+        let due = due.plus(Duration::ZERO, &queue)?;
+        let operation = queue.begin(&topic, Some(&id)).await?;
+        loop {
+            let reply = operation.get(Shelf::Live, &id).await?;
+            let Some(record) = reply.value else { return Ok(Rescheduled::NotFound) };
+            let (envelope, mut progress) = wire::open(&record, queue.0.max_payload);
+            if record.is_running(reply.now) || (progress.predecessor.is_some() && record.due > reply.now) {
+                return Ok(Rescheduled::Running);
+            }
+            let model = envelope.map_err(|problem| Error::Decode(problem.into()))?.model;
+            if matches!(model, Model::Segmented(_) | Model::Recurring(_)) {
+                progress.planned.get_or_insert(record.due);
+            }
+            progress.count_vanished(record.claims);
+            progress.handed_off = false;
+            let put = Put::new(id.clone(), queue.0.entropy.stamp(), due, record.body.clone())
+                .with_state(encode_state(&progress))
+                .with_condition(Condition::IfUnchanged(record.version()));
+            if let PutResult::Replaced { due, .. } = operation.put(put).await? {
+                return Ok(Rescheduled::Moved(due.into()));
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Sending many messages.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use tokio::time::Instant;
+
+use super::draft::Write;
+use super::outbox::{Outbox, Pending, Reply};
+use super::send::remove_outdated;
+use super::{Queue, Receipt, SendBuilder};
+use crate::lane::Entry;
+use crate::store::{MAX_BATCH, Put, PutResult};
+use crate::{Error, Id, Result};
+
+/// Enough to keep the lane's calls full while answers are collected.
+const WINDOW: usize = 4 * MAX_BATCH;
+
+impl Queue {
+    /// Sends any number of messages, to any topics, in as few calls as possible.
+    ///
+    /// It gives one result per message, in order. It is not atomic: one bad message fails no other. Messages with one
+    /// id apply in order. Once the store has taken none for the length of its timeout, the rest fail at once.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_memory::{MemoryStore, Queue, Topic};
+    ///
+    /// const NUDGE: Topic<u32> = Topic::new("users.nudge");
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let nudges = (0..5000).map(|user| queue.send(&NUDGE, &user).after(Duration::from_hours(24)));
+    /// for result in queue.send_all(nudges).await {
+    ///     result?;
+    /// }
+    /// assert_eq!(queue.stats(&NUDGE).await?.waiting, 5000);
+    /// # Ok(()) }
+    /// ```
+    pub fn send_all<I: IntoIterator<Item = SendBuilder>>(
+        &self,
+        sends: I,
+    ) -> impl Future<Output = Vec<Result<Receipt>>> + Send + use<I> {
+        send_all(self.clone(), sends.into_iter().collect())
+    }
+}
+
+enum InFlight {
+    Ended(Result<Receipt>),
+    Put { id: Id, pending: Pending<PutResult>, outbox: Arc<Outbox>, deadline: Instant },
+}
+
+/// Entries held back so that they reach their lane together, rather than start a call each.
+#[derive(Default)]
+struct Gathered {
+    outbox: Option<Arc<Outbox>>,
+    entries: Vec<Entry<Put, Reply<Put>>>,
+}
+
+impl Gathered {
+    fn add(&mut self, outbox: &Arc<Outbox>, entry: Entry<Put, Reply<Put>>) {
+        if self.entries.len() >= MAX_BATCH
+            || !self.outbox.as_ref().is_some_and(|last| Arc::ptr_eq(last, outbox))
+        {
+            self.flush();
+            self.outbox = Some(outbox.clone());
+        }
+        self.entries.push(entry);
+    }
+
+    fn flush(&mut self) {
+        if let Some(outbox) = self.outbox.take() {
+            outbox.puts.submit(self.entries.drain(..));
+        }
+    }
+
+    /// Flushes before any wait, which may be for the very entries that are held back.
+    async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        if let Poll::Ready(value) = futures::poll!(&mut work) {
+            return value;
+        }
+        self.flush();
+        work.await
+    }
+}
+
+async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Vec<Result<Receipt>> {
+    let client = queue.client();
+    let mut results = Vec::with_capacity(sends.len());
+    let mut sends = sends.into_iter();
+    let mut window = VecDeque::new();
+    let mut gathered = Gathered::default();
+    let mut store_is_down = None;
+    loop {
+        for send in sends.by_ref().take(WINDOW - window.len()) {
+            window.push_back(match &store_is_down {
+                Some(error) => InFlight::Ended(send.draft.and(Err(Error::Store(Clone::clone(error))))),
+                None => launch(send, &mut gathered).await.unwrap_or_else(|error| {
+                    store_is_down = outage_behind(&error, &queue);
+                    InFlight::Ended(Err(error))
+                }),
+            });
+        }
+        gathered.flush();
+        if window.is_empty() {
+            return results;
+        }
+        for in_flight in window.drain(..window.len().min(MAX_BATCH)) {
+            let result = match in_flight {
+                InFlight::Ended(result) => result,
+                InFlight::Put { id, pending, outbox, deadline } => {
+                    let answer = pending.answer(client, deadline).await.map_err(Error::from);
+                    answer
+                        .and_then(|answer| Receipt::of_put(id, answer))
+                        .inspect(|receipt| receipt.count(&outbox.meter))
+                }
+            };
+            if let (Err(error), None) = (&result, &store_is_down) {
+                store_is_down = outage_behind(error, &queue);
+            }
+            results.push(result);
+        }
+    }
+}
+
+/// A transient error has used up its time. It concerns the other messages unless the store is answering, as it is
+/// when this one was merely locked.
+fn outage_behind(error: &Error, queue: &Queue) -> Option<crate::StoreError> {
+    match error {
+        Error::Store(error) if error.is_transient() && !queue.client().is_answering() => Some(error.clone()),
+        _ => None,
+    }
+}
+
+async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> {
+    let SendBuilder { queue, draft } = send;
+    let draft = draft?;
+    let (in_flight, entry) = gathered
+        .during(async {
+            let operation = queue.begin(&draft.topic, draft.id.as_ref()).await?;
+            match draft.into_write(&queue).await? {
+                Write::Put(put) => {
+                    let id = put.id.clone();
+                    let (entry, pending) = operation.admit(put).await?;
+                    let (outbox, deadline) = (operation.outbox, operation.deadline);
+                    Ok::<_, Error>((InFlight::Put { id, pending, outbox, deadline }, Some(entry)))
+                }
+                Write::Nothing(receipt, remove) => {
+                    Ok((InFlight::Ended(remove_outdated(&operation, receipt, remove).await), None))
+                }
+            }
+        })
+        .await?;
+    if let (InFlight::Put { outbox, .. }, Some(entry)) = (&in_flight, entry) {
+        gathered.add(outbox, entry);
+    }
+    Ok(in_flight)
+}

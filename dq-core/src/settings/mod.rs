@@ -1,0 +1,184 @@
+//! Settings as files give them, and as the queue and the worker use them.
+
+mod choices;
+mod resolved;
+mod setters;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use self::choices::{BalancerSetting, SchedulerSetting};
+pub(crate) use self::resolved::{QueueConfig, RouteConfig, WorkerConfig};
+pub(crate) use self::setters::{handler_setters, route_setters, setters};
+use crate::duration::deserialize_optional;
+use crate::{Backoff, Compression, Result, TopicName, Unacked};
+
+/// serde cannot refuse unknown fields beside a flattened struct, so both structs get the topic's fields from here.
+macro_rules! settings {
+    (
+        $(#[$all_doc:meta])* Settings { $($(#[$all_attr:meta])* $all:ident: $all_type:ty,)* }
+        $(#[$topic_doc:meta])* TopicSettings { $($(#[$attr:meta])* $field:ident: $type:ty,)* }
+    ) => {
+        $(#[$all_doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $($(#[$attr])* pub $field: Option<$type>,)*
+            $($(#[$all_attr])* pub $all: Option<$all_type>,)*
+            /// What the worker tells balancers about itself, such as its region. Added to those set in code.
+            pub labels: BTreeMap<String, String>,
+            /// Settings of single topics and channels, which beat all others.
+            pub topics: BTreeMap<TopicName, TopicSettings>,
+        }
+
+        $(#[$topic_doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct TopicSettings {
+            $($(#[$attr])* pub $field: Option<$type>,)*
+        }
+
+        impl Settings {
+            /// What applies to every topic that has no setting of its own.
+            pub(crate) fn for_all_topics(&self) -> TopicSettings {
+                TopicSettings { $($field: self.$field.clone(),)* }
+            }
+
+            /// These settings, with gaps filled from `fallback`.
+            pub(crate) fn or(mut self, mut fallback: Self) -> Self {
+                fallback.labels.append(&mut self.labels);
+                fallback.topics.append(&mut self.topics);
+                Self {
+                    $($field: self.$field.or(fallback.$field),)*
+                    $($all: self.$all.or(fallback.$all),)*
+                    labels: fallback.labels,
+                    topics: fallback.topics,
+                }
+            }
+        }
+
+        impl TopicSettings {
+            /// These settings, with gaps filled from `fallback`.
+            pub(crate) fn or(self, fallback: Self) -> Self {
+                Self { $($field: self.$field.or(fallback.$field),)* }
+            }
+        }
+    };
+}
+
+settings! {
+    /// Everything that can be set from a file, in any format that serde reads. No setting is required.
+    ///
+    /// Give them to [`QueueBuilder::settings`](crate::QueueBuilder::settings), and the queue's workers use them too.
+    /// They beat what the code says: first `topics`, then the rest of the file, then the route, then the worker.
+    /// Durations are text, as [`parse_duration`](crate::parse_duration) reads it.
+    ///
+    /// ```
+    /// let settings: dq_core::Settings = toml::from_str(r#"
+    ///     concurrency = 64
+    ///     retry_after = { initial = "1s", max = "10m" }
+    ///
+    ///     [topics."orders.expire"]
+    ///     timeout = "30s"
+    ///     scheduler = "@every 5s"
+    /// "#)?;
+    /// settings.check()?;
+    /// assert_eq!(settings.concurrency, Some(64));
+    /// # anyhow::Ok(())
+    /// ```
+    Settings {
+        /// The largest payload in bytes, when sent and when unpacked. The default is 1 MiB.
+        max_payload: usize,
+        /// How long a call to the store may take, repeats included. The default is 5 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        store_timeout: Duration,
+        /// The worker's name, which [`Sticky`](crate::Sticky) hashes. The default is new at every start.
+        node: String,
+        /// Whether the worker keeps out of the node list, and makes no heartbeats. The default is `false`.
+        standalone: bool,
+        /// How often the worker renews its place in the node list, which lasts three times as long. The default is 5 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        heartbeat: Duration,
+        /// How long a message waits for the node that it was handed to. The default is 5 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        assignment: Duration,
+        /// How often the worker looks for lost hints and ended leases: at most 5 s. The default is 1 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        poll_interval: Duration,
+        /// How long a shutdown waits for running handlers. The default is 25 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        grace: Duration,
+        /// Whether handlers cut off by a shutdown give their messages back at once. The default is `true`.
+        hand_back: bool,
+    }
+
+    /// The [`Settings`] that one topic or channel can have to itself.
+    TopicSettings {
+        /// How many handlers run at once. The default is 32.
+        concurrency: usize,
+        /// How often a failed message is tried again. The default is 3.
+        retries: u32,
+        /// The delay before a retry: a duration, or `initial`, `max`, and optionally `factor` and `jitter`. The
+        /// default is 3 s.
+        retry_after: Backoff,
+        /// How often a handler may ask for a renewal. The default is 3.
+        renewals: u32,
+        /// The delay of a renewal. The default is 30 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        renew_after: Duration,
+        /// The most deliveries in all, crashed ones included. The default is 20, or `1 + retries + renewals` if
+        /// that is more.
+        max_deliveries: u32,
+        /// Whether segments get retries and renewals. The default is `false`.
+        retry_segments: bool,
+        /// How long a handler may run. The default, 0, is for ever.
+        #[serde(deserialize_with = "deserialize_optional")]
+        timeout: Duration,
+        /// How long a message stays with a worker that has gone silent. The default is 30 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        lease: Duration,
+        /// What becomes of a message whose manual `Ack` was not used. The default is `park`.
+        unacked: Unacked,
+        /// How often a message that cannot be decoded is offered again. The default is 30 s.
+        #[serde(deserialize_with = "deserialize_optional")]
+        undecodable_every: Duration,
+        /// How long until a message that cannot be decoded is parked. The default is 15 min.
+        #[serde(deserialize_with = "deserialize_optional")]
+        undecodable_for: Duration,
+        /// When messages are taken. The default is `precise`.
+        scheduler: SchedulerSetting,
+        /// The most messages that a tick takes. 0 is the default, 10,000.
+        batch_limit: usize,
+        /// Who runs a message. The default is `none`.
+        balancer: BalancerSetting,
+        /// How payloads are compressed when sent. The default is `none`.
+        compression: Compression,
+    }
+}
+
+impl Settings {
+    /// Checks that every value is in its range. Building a queue and starting a worker do this too.
+    pub fn check(&self) -> Result<()> {
+        QueueConfig::new(self)?;
+        WorkerConfig::new(self)?;
+        RouteConfig::new(&self.for_all_topics(), false)?;
+        for (topic, settings) in &self.topics {
+            RouteConfig::new(settings, false).map_err(|error| error.about(topic))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn for_topic(&self, topic: &TopicName) -> TopicSettings {
+        self.topics.get(topic).cloned().unwrap_or_default().or(self.for_all_topics())
+    }
+
+    pub(crate) fn compression_of(&self, topic: &TopicName) -> Compression {
+        self.topics.get(topic).and_then(|topic| topic.compression).or(self.compression).unwrap_or_default()
+    }
+}

@@ -1,0 +1,127 @@
+//! The default and the range of every setting.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::{Settings, TopicSettings};
+use crate::policy::Policy;
+use crate::{Backoff, Error, Headers, NodeId, Result};
+
+const SHORTEST: Duration = Duration::from_millis(10);
+const HOUR: Duration = Duration::from_hours(1);
+const YEAR: Duration = Duration::from_hours(365 * 24);
+/// Leaves room in a node's id for its random part.
+const MAX_NODE_NAME: usize = 180;
+
+fn within<T: PartialOrd + Debug>(name: &'static str, value: T, range: RangeInclusive<T>) -> Result<T> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    Err(Error::invalid(
+        name,
+        format!("{value:?} is outside the limit of {:?} to {:?}", range.start(), range.end()),
+    ))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QueueConfig {
+    pub max_payload: usize,
+    pub store_timeout: Duration,
+}
+
+impl Default for QueueConfig {
+    fn default() -> Self {
+        Self { max_payload: 1 << 20, store_timeout: Duration::from_secs(5) }
+    }
+}
+
+impl QueueConfig {
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        let default = Self::default();
+        let store_timeout = settings.store_timeout.unwrap_or(default.store_timeout);
+        Ok(Self {
+            max_payload: within(
+                "max_payload",
+                settings.max_payload.unwrap_or(default.max_payload),
+                1..=256 << 20,
+            )?,
+            store_timeout: within("store_timeout", store_timeout, SHORTEST..=HOUR)?,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct WorkerConfig {
+    pub standalone: bool,
+    pub heartbeat: Duration,
+    pub assignment: Duration,
+    pub poll_interval: Duration,
+    pub grace: Duration,
+    pub hand_back: bool,
+}
+
+impl WorkerConfig {
+    /// Stores may leave out hints for times beyond `HINT_HORIZON`, so a worker must look well within that.
+    pub(crate) const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(5);
+
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        if let Some(name) = &settings.node {
+            if name.is_empty() || name.len() > MAX_NODE_NAME {
+                let why = format!("it has {} bytes; the limit is 1 to {MAX_NODE_NAME}", name.len());
+                return Err(Error::invalid("node", why));
+            }
+            NodeId::new(name)?;
+        }
+        Headers::from_iter(&settings.labels).check_as("labels")?;
+        let seconds = |setting: Option<Duration>, default| setting.unwrap_or(Duration::from_secs(default));
+        let poll_interval = seconds(settings.poll_interval, 1);
+        Ok(Self {
+            standalone: settings.standalone.unwrap_or(false),
+            heartbeat: within("heartbeat", seconds(settings.heartbeat, 5), SHORTEST..=HOUR)?,
+            assignment: within("assignment", seconds(settings.assignment, 5), SHORTEST..=HOUR)?,
+            poll_interval: within("poll_interval", poll_interval, SHORTEST..=Self::LONGEST_POLL_INTERVAL)?,
+            grace: seconds(settings.grace, 25),
+            hand_back: settings.hand_back.unwrap_or(true),
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RouteConfig {
+    pub concurrency: usize,
+    pub lease: Duration,
+    pub timeout: Option<Duration>,
+    pub batch_limit: Option<usize>,
+    pub policy: Policy,
+}
+
+impl RouteConfig {
+    pub(crate) fn new(settings: &TopicSettings, has_final_handler: bool) -> Result<Self> {
+        let (retries, renewals) = (settings.retries.unwrap_or(3), settings.renewals.unwrap_or(3));
+        let enough_deliveries = retries.saturating_add(renewals).saturating_add(1).max(20);
+        let max_deliveries = settings.max_deliveries.unwrap_or(enough_deliveries);
+        let retry_after = settings.retry_after.unwrap_or(Backoff::fixed(Duration::from_secs(3)));
+        retry_after.check()?;
+        let undecodable_every = settings.undecodable_every.unwrap_or(Duration::from_secs(30));
+        Ok(Self {
+            concurrency: within("concurrency", settings.concurrency.unwrap_or(32), 1..=1_000_000)?,
+            lease: within("lease", settings.lease.unwrap_or(Duration::from_secs(30)), SHORTEST..=YEAR)?,
+            // No process lives long enough to tell a longer timeout from none.
+            timeout: settings.timeout.filter(|timeout| !timeout.is_zero() && *timeout < YEAR * 30),
+            batch_limit: settings.batch_limit,
+            policy: Policy {
+                retries,
+                retry_after,
+                renewals,
+                renew_after: settings.renew_after.unwrap_or(Duration::from_secs(30)),
+                max_deliveries: within("max_deliveries", max_deliveries, 1..=u32::MAX)?,
+                retry_segments: settings.retry_segments.unwrap_or(false),
+                unacked: settings.unacked.unwrap_or_default(),
+                undecodable_every: within("undecodable_every", undecodable_every, SHORTEST..=YEAR)?,
+                undecodable_for: settings.undecodable_for.unwrap_or(Duration::from_mins(15)),
+                has_final_handler,
+            },
+        })
+    }
+}

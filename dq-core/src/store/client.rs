@@ -1,0 +1,133 @@
+//! The only caller of a store: deadlines, repeats, and the pairing of clocks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::clock::Clock;
+use super::outage::OutageLog;
+use super::{Capabilities, PageRequest, Reply, Store, StoreError, Timestamp};
+use crate::{panics, telemetry};
+
+pub(crate) struct Client {
+    pub store: Arc<dyn Store>,
+    pub capabilities: Capabilities,
+    pub clock: Clock,
+    /// How long one call may take, and how long an operation is repeated.
+    pub timeout: Duration,
+    outages: OutageLog,
+}
+
+impl Client {
+    pub(crate) fn new(store: Arc<dyn Store>, timeout: Duration) -> Self {
+        let capabilities = store.capabilities();
+        Self { store, capabilities, clock: Clock::default(), timeout, outages: OutageLog::default() }
+    }
+
+    /// When an operation that starts now must have ended.
+    pub(crate) fn deadline(&self) -> Instant {
+        Instant::now() + self.timeout
+    }
+
+    /// Makes a call once.
+    pub(crate) async fn once<'a, T>(
+        &'a self,
+        name: &'static str,
+        call: impl FnOnce(&'a dyn Store) -> BoxFuture<'a, Reply<T>>,
+    ) -> Reply<T> {
+        let sent = Instant::now();
+        let reply = match timeout(self.timeout, panics::catch_async(async { call(&*self.store).await })).await
+        {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(panic)) => Err(StoreError::broken(format_args!("the store {panic}"))),
+            Err(_) => Err(self.no_answer()),
+        };
+        match &reply {
+            Ok(reply) => {
+                let received = Instant::now();
+                self.clock.pair(reply.now, sent, received);
+                self.outages.answered(received);
+            }
+            Err(error) => {
+                telemetry::store_error(name);
+                self.outages.failed(name, error);
+            }
+        }
+        reply
+    }
+
+    /// Makes a call that is safe to repeat, until it works, fails for good, or runs out of time.
+    pub(crate) async fn repeat<'a, T>(
+        &'a self,
+        name: &'static str,
+        call: impl Fn(&'a dyn Store) -> BoxFuture<'a, Reply<T>>,
+    ) -> Reply<T> {
+        let deadline = self.deadline();
+        let mut pauses = Pauses::between_repeats();
+        loop {
+            let reply = self.by(deadline, self.once(name, &call)).await?;
+            let pause = pauses.next();
+            match reply {
+                Err(error) if error.is_transient() && Instant::now() + pause < deadline => sleep(pause).await,
+                reply => return reply,
+            }
+        }
+    }
+
+    /// Waits for something that waits for the store.
+    pub(crate) async fn by<T>(
+        &self,
+        deadline: Instant,
+        work: impl Future<Output = T>,
+    ) -> Result<T, StoreError> {
+        timeout_at(deadline, work).await.map_err(|_| self.overdue())
+    }
+
+    /// The error for an operation that ran out of time, with the store's own complaint if it has made one.
+    pub(crate) fn overdue(&self) -> StoreError {
+        self.outages.last_error().map_or_else(|| self.no_answer(), StoreError::interrupted)
+    }
+
+    /// Whether the store's latest word was an answer, and came within the last timeout.
+    pub(crate) fn is_answering(&self) -> bool {
+        self.outages.answered_within(self.timeout)
+    }
+
+    fn no_answer(&self) -> StoreError {
+        StoreError::interrupted(format_args!(
+            "the store did not answer within {:?} (store_timeout)",
+            self.timeout
+        ))
+    }
+
+    /// Asks the store for its time.
+    pub(crate) async fn now(&self) -> Result<Timestamp, StoreError> {
+        let page = PageRequest::first(1);
+        Ok(self.repeat("topics", |store| store.topics(&page)).await?.now)
+    }
+}
+
+/// Pauses that double up to a limit.
+#[derive(Clone, Debug)]
+pub(crate) struct Pauses {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Pauses {
+    pub(crate) fn new(first: Duration, longest: Duration) -> Self {
+        Self { next: first, longest }
+    }
+
+    pub(crate) fn between_repeats() -> Self {
+        Self::new(Duration::from_millis(5), Duration::from_millis(500))
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        let pause = self.next.min(self.longest);
+        self.next = pause * 2;
+        pause
+    }
+}

@@ -1,0 +1,186 @@
+//! Setting a worker up, and starting its tasks.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio_util::task::TaskTracker;
+
+use super::dispatch::Dispatcher;
+use super::poll::Poller;
+use super::station::{Shared, Station};
+use super::{Handle, Worker, lease, lookout, peers, shutdown};
+use crate::settings::{RouteConfig, WorkerConfig, handler_setters, route_setters, setters};
+use crate::{
+    Error, LoadBalancer, Node, NodeId, Precise, Queue, Result, Route, Scheduler, Settings, TopicName,
+};
+
+type Factory<T> = Box<dyn Fn() -> Box<T> + Send>;
+
+/// Sets up a [`Worker`]. Its route settings are the defaults of all its routes.
+#[must_use = "call `start` and await it"]
+pub struct WorkerBuilder {
+    queue: Queue,
+    routes: Vec<Route>,
+    from_code: Settings,
+    from_file: Settings,
+    scheduler: Option<Factory<dyn Scheduler>>,
+    balancer: Option<Factory<dyn LoadBalancer>>,
+}
+
+impl WorkerBuilder {
+    pub(crate) fn new(queue: Queue) -> Self {
+        let (from_code, from_file) = (Settings::default(), queue.0.settings.clone());
+        Self { queue, routes: Vec::new(), from_code, from_file, scheduler: None, balancer: None }
+    }
+
+    fn settings_mut(&mut self) -> &mut Settings {
+        &mut self.from_code
+    }
+
+    /// Adds a route, from [`Topic::handle`](crate::Topic::handle) or [`Channel::listen`](crate::Channel::listen).
+    pub fn route(self, route: impl Into<Route>) -> Self {
+        self.routes([route])
+    }
+
+    /// Adds several routes.
+    pub fn routes(mut self, routes: impl IntoIterator<Item = impl Into<Route>>) -> Self {
+        self.routes.extend(routes.into_iter().map(Into::into));
+        self
+    }
+
+    /// Settings that beat the code's and the queue's. `compression`, `max_payload` and `store_timeout` belong to the
+    /// queue, and have no effect here: give those to [`QueueBuilder::settings`](crate::QueueBuilder::settings).
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.from_file = settings.or(self.from_file);
+        self
+    }
+
+    /// When messages are taken. Each route that has no scheduler gets a clone. The default is [`Precise`].
+    pub fn scheduler(mut self, scheduler: impl Scheduler + Clone) -> Self {
+        self.scheduler = Some(Box::new(move || Box::new(scheduler.clone())));
+        self
+    }
+
+    /// Who runs the messages that this worker claims. Each route that has no balancer gets a clone. By default there
+    /// is none, and workers compete.
+    pub fn balancer(mut self, balancer: impl LoadBalancer + Clone) -> Self {
+        self.balancer = Some(Box::new(move || Box::new(balancer.clone())));
+        self
+    }
+
+    /// Tells balancers something about this worker, such as its region.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.from_code.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// Keeps this worker out of the node list. It makes no heartbeats, hands nothing off, is handed nothing, and gets
+    /// only those `everywhere` broadcasts that it happens to claim.
+    pub fn standalone(mut self) -> Self {
+        self.from_code.standalone = Some(true);
+        self
+    }
+
+    route_setters!();
+    handler_setters!();
+
+    setters! {
+        /// The worker's name, which [`Sticky`](crate::Sticky) hashes. The default is new at every start.
+        node: impl Into<String>,
+        /// How often the worker renews its place in the node list, which lasts three times as long. The default is 5 s.
+        heartbeat: Duration,
+        /// How long a message waits for the node that this worker hands it to. The default is 5 s.
+        assignment: Duration,
+        /// How often the worker looks for lost hints and ended leases: at most 5 s. The default is 1 s.
+        poll_interval: Duration,
+        /// How long a shutdown waits for running handlers. The default is 25 s.
+        grace: Duration,
+        /// Whether handlers cut off by a shutdown give their messages back at once, which is the default, or leave
+        /// them until their leases end.
+        hand_back: bool,
+    }
+
+    /// Starts the worker on the current tokio runtime, and returns once it has tried to join the node list.
+    ///
+    /// It fails on a bad name or setting, on two handlers for one topic, and if there is no route. A store that is
+    /// down does not fail it.
+    pub async fn start(mut self) -> Result<Worker> {
+        self.from_file.check()?;
+        self.from_code.check()?;
+        let settings = self.from_file.clone().or(self.from_code.clone());
+        let shared = Arc::new(Shared::new(WorkerConfig::new(&settings)?, node(&self.queue, &settings)?));
+        let routes = merge(std::mem::take(&mut self.routes))?;
+        let pollers: Result<Vec<_>> =
+            routes.into_iter().map(|(topic, route)| self.poller(&shared, topic, route)).collect();
+        let pollers = pollers?;
+
+        let stations: Vec<_> = pollers.iter().map(|poller| poller.station().clone()).collect();
+        let worker = Worker(Arc::new(Handle { shared: shared.clone(), stations: stations.clone() }));
+        join_all(stations.iter().map(|station| peers::announce(station))).await;
+        let tasks = TaskTracker::new();
+        for poller in pollers {
+            let station = poller.station().clone();
+            tokio::spawn(lookout::keep(station.clone()));
+            tokio::spawn(lease::keep(station.clone()));
+            tasks.spawn(peers::keep(station));
+            tasks.spawn(poller.run());
+        }
+        tasks.close();
+        tracing::info!(node = %shared.node.id(), routes = stations.len(), "worker started");
+        tokio::spawn(shutdown::await_and_run(shared, stations, tasks, self.queue.client().timeout));
+        Ok(worker)
+    }
+
+    fn poller(&self, shared: &Arc<Shared>, topic: TopicName, route: Route) -> Result<Poller> {
+        let from_file = self.from_file.for_topic(&topic);
+        let settings = from_file.clone().or(route.settings).or(self.from_code.for_all_topics());
+        let config =
+            RouteConfig::new(&settings, route.on_final.is_some()).map_err(|error| error.about(&topic))?;
+        let scheduler = (from_file.scheduler.map(|setting| setting.build()))
+            .or(route.scheduler)
+            .or_else(|| self.scheduler.as_ref().map(|make| make()))
+            .unwrap_or_else(|| Box::new(Precise::default()));
+        let balancer = match from_file.balancer {
+            Some(setting) => setting.build(self.queue.0.entropy.next()),
+            None => route.balancer.or_else(|| self.balancer.as_ref().map(|make| make())),
+        };
+        let balancer = balancer.filter(|_| !shared.config.standalone);
+        let handlers = (route.handlers, route.on_final);
+        let station = Station::new(&self.queue, shared, topic, config, handlers, balancer.is_some());
+        Ok(Poller::new(scheduler, Dispatcher::new(station, balancer, route.quota)))
+    }
+}
+
+fn node(queue: &Queue, settings: &Settings) -> Result<Node> {
+    let prefix = settings.node.as_deref().unwrap_or("node");
+    let node = Node::with_id(NodeId::new(format!("{prefix}-{:012x}", queue.0.entropy.next() >> 16))?);
+    let node = settings.node.iter().fold(node, Node::with_name);
+    Ok(settings.labels.iter().fold(node, |node, (name, value)| node.with_label(name, value)))
+}
+
+fn merge(routes: Vec<Route>) -> Result<BTreeMap<TopicName, Route>> {
+    let mut merged = BTreeMap::<_, Route>::new();
+    for route in routes {
+        let topic = match &route.topic {
+            Ok(topic) => topic.clone(),
+            Err(_) => return route.topic.map(|_| merged),
+        };
+        match merged.entry(topic.clone()) {
+            Entry::Vacant(free) => drop(free.insert(route)),
+            Entry::Occupied(mut taken) => taken.get_mut().merge(route, &topic)?,
+        }
+    }
+    if merged.is_empty() {
+        return Err(Error::invalid("route", "the worker has none"));
+    }
+    Ok(merged)
+}
+
+impl fmt::Debug for WorkerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkerBuilder").field("routes", &self.routes).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,249 @@
+//! Claiming when the scheduler says so.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use super::dispatch::{Dispatcher, Haul};
+use super::health::Activity;
+use super::job::RoundShare;
+use super::outlook::Known;
+use super::slots::Claiming;
+use super::station::Station;
+use super::timer::sleep_finely_until;
+use crate::scheduler::tick_limit;
+use crate::store::client::Pauses;
+use crate::store::{Claim, MAX_BATCH, Scope, Timed, Timestamp};
+use crate::{PollState, Round, Scheduler, Wake, panics};
+
+/// Keeps a scheduler that always says "now", or a store that always says "more", from spinning.
+const AFTER_A_POINTLESS_CLAIM: Duration = Duration::from_millis(5);
+/// Races lost further apart than this are no sign of a crowd.
+const LOSING_STREAK: Duration = Duration::from_millis(100);
+
+pub(super) struct Poller {
+    scheduler: Box<dyn Scheduler>,
+    dispatcher: Dispatcher,
+    last_round: Option<Round>,
+    /// No round begins before this.
+    resting_until: Instant,
+    after_errors: Pauses,
+    after_lost_races: Pauses,
+}
+
+/// What a claim came to.
+#[derive(Default)]
+struct Catch {
+    taken: usize,
+    more: bool,
+}
+
+impl Poller {
+    pub(super) fn new(scheduler: Box<dyn Scheduler>, dispatcher: Dispatcher) -> Self {
+        let (after_errors, after_lost_races) = (error_pauses(), lost_race_pauses());
+        Self {
+            scheduler,
+            dispatcher,
+            last_round: None,
+            resting_until: Instant::now(),
+            after_errors,
+            after_lost_races,
+        }
+    }
+
+    pub(super) fn station(&self) -> &Arc<Station> {
+        &self.dispatcher.station
+    }
+
+    /// Waits are cut short by a shutdown, but a claim in flight never is: its messages would wait out their lease.
+    pub(super) async fn run(mut self) {
+        while let Some(wake) = self.next_round().await {
+            let started = self.station().now();
+            let taken = match wake.limit {
+                None => self.claim(Scope::All, usize::MAX, None).await.taken,
+                Some(limit) => {
+                    self.work_off(self.station().config.batch_limit.map_or(limit, tick_limit)).await
+                }
+            };
+            self.last_round = Some(Round::new(started, self.station().now(), taken));
+        }
+        self.station().peers.retire();
+    }
+
+    fn is_over(&self) -> bool {
+        self.dispatcher.quota == 0 || self.station().shared.stopping.is_cancelled()
+    }
+
+    async fn next_round(&mut self) -> Option<Wake> {
+        let station = self.station().clone();
+        loop {
+            self.wait_for_room().await?;
+            let Some((wake, deadline)) = self.ask() else {
+                self.idle_until(std::future::pending()).await;
+                continue;
+            };
+            if deadline <= Instant::now() {
+                return Some(wake);
+            }
+            if station.client().capabilities.tokio_clock || deadline == self.resting_until {
+                self.idle_until(sleep_until(deadline)).await;
+            } else {
+                self.idle_until(sleep_finely_until(deadline)).await;
+            }
+        }
+    }
+
+    /// The scheduler's answer, with its time on tokio's clock.
+    fn ask(&mut self) -> Option<(Wake, Instant)> {
+        const FAR_ENOUGH: Duration = Duration::from_hours(24 * 365);
+        let (station, asked_at) = (&self.dispatcher.station, Instant::now());
+        let now = station.client().clock.at(asked_at)?;
+        let state = PollState {
+            now: now.into(),
+            earliest_due: station.outlook.known().earliest_due.map(Into::into),
+            last_round: self.last_round,
+            exact: station.client().capabilities.lossless,
+        };
+        let wake = panics::catch(|| self.scheduler.next_poll(&state)).unwrap_or_else(|panic| {
+            tracing::error!(topic = %station.topic(), error = ?panic, "the scheduler panicked; using the default instead");
+            self.scheduler = Box::new(crate::Precise::default());
+            self.scheduler.next_poll(&state)
+        });
+        let deadline = asked_at + Timestamp::from(wake.at?).since(now).min(FAR_ENOUGH);
+        Some((wake, deadline.max(self.resting_until)))
+    }
+
+    /// Waits for `event`, for news, or for the end. Assignments are collected meanwhile, whatever the scheduler.
+    async fn idle_until(&mut self, event: impl Future<Output = ()>) {
+        let station = self.station().clone();
+        tokio::select! {
+            biased;
+            () = station.slots.some_are_free(), if station.outlook.known().has_assignments && !self.is_over() => {
+                if self.claim(Scope::Assigned, usize::MAX, None).await.taken == 0 {
+                    self.rest_after_an_error().await;
+                }
+            }
+            () = event => {}
+            () = station.outlook.changed.notified() => {}
+            () = station.shared.stopping.cancelled() => {}
+        }
+    }
+
+    async fn rest_after_an_error(&mut self) {
+        if self.station().tally.is_failing(Activity::Claiming) {
+            self.station().shared.stopping.run_until_cancelled(sleep_until(self.resting_until)).await;
+        }
+    }
+
+    /// `None` once the route is to claim no more.
+    async fn wait_for_room(&mut self) -> Option<()> {
+        let Station { slots, shared, .. } = &**self.station();
+        if slots.free() == 0 && !self.is_over() {
+            shared.stopping.run_until_cancelled(slots.some_are_free()).await;
+        }
+        (!self.is_over()).then_some(())
+    }
+
+    /// Claims until `limit` is reached or nothing is due, then waits for those handlers to end.
+    async fn work_off(&mut self, limit: usize) -> usize {
+        let (share, mut all_shares) = mpsc::channel(1);
+        let mut taken = 0;
+        while taken < limit && self.wait_for_room().await.is_some() {
+            let catch = self.claim(Scope::All, limit - taken, Some(&share)).await;
+            taken += catch.taken;
+            if !catch.more {
+                break;
+            }
+            if self.resting_until > Instant::now() {
+                self.station().shared.stopping.run_until_cancelled(sleep_until(self.resting_until)).await;
+            }
+        }
+        drop(share);
+        while !all_shares.is_closed() && !self.is_over() {
+            self.idle_until(all_shares.recv().map(drop)).await;
+        }
+        taken
+    }
+
+    async fn claim(&mut self, scope: Scope, most: usize, round: Option<&RoundShare>) -> Catch {
+        let station = self.station().clone();
+        let _in_flight = Claiming::begin(&station.slots);
+        let limit = gather_slots(&station).await.min(most).min(self.dispatcher.quota).clamp(1, MAX_BATCH);
+        let known = station.outlook.take(scope);
+        let token = station.queue().0.entropy.token();
+        let mark = if scope == Scope::All { known.mark } else { Timestamp::MIN };
+        let claim = Claim::new(station.node().clone(), token, limit, station.config.lease)
+            .with_scope(scope)
+            .with_mark(mark);
+
+        let sent = Instant::now();
+        let reply = station.client().once("claim", |store| store.claim(station.topic(), &claim)).await;
+        station.tally.note(Activity::Claiming, reply.as_ref().err());
+        let Ok(Timed { now, value: claimed }) = reply else {
+            station.outlook.merge(known);
+            self.resting_until = Instant::now() + self.after_errors.next();
+            return Catch { taken: 0, more: true };
+        };
+        self.after_errors = error_pauses();
+
+        let taken = claimed.records.len();
+        let mut more = claimed.next.is_some_and(|next| next <= now);
+        if scope == Scope::All {
+            let has_assignments = known.has_assignments && more;
+            station.outlook.merge(Known { earliest_due: claimed.next, mark: claimed.mark, has_assignments });
+            let expected_work = known.earliest_due.is_some_and(|due| due <= now);
+            let until_next = claimed.next.filter(|_| !more).map(|next| next.since(now));
+            self.pace(taken, expected_work && !more, until_next);
+        } else if taken > 0 {
+            // Only an empty claim proves that none is left, since this one may have stopped at its limit of bytes.
+            station.outlook.merge(Known::ASSIGNMENTS);
+        }
+        more |= self.dispatcher.dispatch(Haul { records: claimed.records, token, sent, now, round }).await;
+        Catch { taken, more }
+    }
+
+    /// Rests after an empty claim. Where workers keep losing races for the same messages they rest ever longer, so
+    /// that ten of them do not make ten claims for each. The winner never rests, and stays punctual.
+    fn pace(&mut self, taken: usize, lost_a_race: bool, until_next: Option<Duration>) {
+        let (station, now) = (&self.dispatcher.station, Instant::now());
+        if taken > 0 || now > self.resting_until + LOSING_STREAK {
+            self.after_lost_races = lost_race_pauses();
+        }
+        if taken > 0 {
+            return;
+        }
+        if !lost_a_race {
+            self.resting_until = now + until_next.unwrap_or(Duration::MAX).min(AFTER_A_POINTLESS_CLAIM);
+        } else if station.peers.may_have_rivals(station) && !station.client().capabilities.lossless {
+            self.resting_until =
+                now + self.after_lost_races.next().mul_f64(0.5 + station.queue().0.entropy.fraction());
+        }
+    }
+}
+
+/// Lets handlers that are about to end do so. Otherwise claims under a backlog alternate between tiny and large.
+async fn gather_slots(station: &Station) -> usize {
+    let mut free = station.slots.free();
+    for _ in 0..8 {
+        if free >= MAX_BATCH || station.slots.running() == 0 {
+            break;
+        }
+        tokio::task::yield_now().await;
+        let before = std::mem::replace(&mut free, station.slots.free());
+        if free == before {
+            break;
+        }
+    }
+    free
+}
+
+fn error_pauses() -> Pauses {
+    Pauses::new(Duration::from_millis(20), Duration::from_secs(1))
+}
+
+fn lost_race_pauses() -> Pauses {
+    Pauses::new(Duration::from_millis(1), Duration::from_millis(32))
+}
