@@ -2,8 +2,31 @@
 //!
 //! This crate re-exports dq-core, so it is the only one that an application needs. Start at [`RedisStore`].
 //!
+//! ```
+//! use std::time::Duration;
+//!
+//! use dq_redis::{Delivery, Queue, RedisStore, Topic};
+//!
+//! const EXPIRE: Topic<u64> = Topic::new("orders.expire");
+//!
+//! # #[tokio::main] async fn main() -> dq_redis::Result<()> {
+//! # let url = dq_harness::redis_url();
+//! let queue = Queue::new(RedisStore::connect(url).await?);
+//! queue.send(&EXPIRE, &42).id(42).after(Duration::from_mins(30)).await?;
+//!
+//! let route = EXPIRE.handle(|order: Delivery<u64>| async move {
+//!     println!("order {} has expired", *order);
+//!     Ok(())
+//! });
+//! let worker = queue.worker().route(route).start().await?;
+//! # queue.cancel(&EXPIRE, 42).await?;
+//! worker.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
 //! | feature | what it adds |
 //! | --- | --- |
+//! | `metrics` | counters, gauges and histograms through the `metrics` facade |
 //! | `tls` | `rediss://` URLs, through rustls and *ring* |
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]

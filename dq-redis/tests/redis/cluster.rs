@@ -6,11 +6,6 @@ use dq_redis::store::{Hint, PageRequest, TopicName};
 
 use crate::support::*;
 
-fn other_primary(cluster: &RedisCluster, slot: u16) -> usize {
-    let owner = cluster.primary_of(slot);
-    cluster.primaries().into_iter().find(|primary| *primary != owner).unwrap()
-}
-
 #[tokio::test]
 async fn topics_and_their_hints_spread_over_the_shards() {
     let cluster = RedisCluster::start();

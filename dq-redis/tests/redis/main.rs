@@ -10,3 +10,4 @@ mod outages;
 mod scale;
 mod sentinel;
 mod support;
+mod workers;

@@ -28,7 +28,7 @@ async fn a_silent_connection_is_interrupted_and_replaced() {
     proxy.swallow();
     let error = store.put(&topic(), &[due("a")]).await.unwrap_err();
     assert!(
-        error.is_transient() && error.may_have_applied() && error.to_string().contains("within 1s"),
+        error.is_transient() && error.may_have_applied() && error.to_string().contains("within 2s"),
         "{error}"
     );
     proxy.heal();

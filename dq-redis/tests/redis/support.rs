@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
-use dq_harness::{Proxy, RedisServer, Sentinels, eventually};
+use dq_harness::{Proxy, RedisCluster, RedisServer, Sentinels, eventually};
 use dq_redis::store::{
     Action, BoxStream, Claim, Hint, Id, NodeId, Put, PutResult, Record, Remove, Reply, Settled, Settlement,
     Shelf, Stamp, Stats, StatsRequest, Timestamp, Token, TopicName, When,
@@ -37,6 +37,11 @@ pub(crate) fn cluster_url(addresses: &[String]) -> String {
     format!("redis+cluster://{}", addresses.join(","))
 }
 
+pub(crate) fn other_primary(cluster: &RedisCluster, slot: u16) -> usize {
+    let owner = cluster.primary_of(slot);
+    cluster.primaries().into_iter().find(|primary| *primary != owner).unwrap()
+}
+
 pub(crate) fn sentinel_url(set: &Sentinels) -> String {
     format!("redis+sentinel://{}/{}", set.addresses.join(","), set.service)
 }
@@ -56,13 +61,13 @@ pub(crate) async fn private() -> (RedisServer, RedisStore) {
     (server, store)
 }
 
-/// A store behind a proxy, which gives up on silence after a second.
+/// A store behind a proxy, which gives up on silence after two seconds.
 pub(crate) async fn proxied() -> (RedisServer, Proxy, RedisStore) {
     let server = RedisServer::start();
     let proxy = Proxy::to(server.port());
-    let second = Duration::from_secs(1);
+    let limit = Duration::from_secs(2);
     let builder = RedisStore::builder(format!("redis://127.0.0.1:{}", proxy.port()));
-    let store = builder.connect_timeout(second).response_timeout(second).connect().await.unwrap();
+    let store = builder.connect_timeout(limit).response_timeout(limit).connect().await.unwrap();
     (server, proxy, store)
 }
 
