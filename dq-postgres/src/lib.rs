@@ -4,6 +4,29 @@
 //! [`PostgresStore`] keeps a queue in a schema of its own, and [`InTransaction::in_tx`] makes a send or a cancel
 //! part of the application's transaction.
 //!
+//! ```
+//! use std::time::Duration;
+//! use dq_postgres::{Delivery, HandlerResult, PostgresStore, Queue, Topic};
+//!
+//! const REMIND: Topic<String> = Topic::new("reminders");
+//!
+//! async fn remind(text: Delivery<String>) -> HandlerResult<()> {
+//!     println!("{}", *text);
+//!     Ok(())
+//! }
+//!
+//! # #[tokio::main] async fn main() -> dq_postgres::Result<()> {
+//! let url = "postgres://shop@localhost/shop";
+//! # let url = dq_harness::postgres_url();
+//! let queue = Queue::new(PostgresStore::connect(url).await?);
+//! let worker = queue.worker().route(REMIND.handle(remind)).start().await?;
+//!
+//! queue.send(&REMIND, &"the tea is ready".to_owned()).after(Duration::from_millis(50)).await?;
+//! # dq_harness::eventually("it is handled", || async { worker.health().routes[0].done > 0 }).await;
+//! worker.shutdown().await;
+//! # Ok(()) }
+//! ```
+//!
 //! # Features
 //!
 //! - `tls`: TLS through rustls, as the URL's `sslmode` and `sslrootcert` ask.

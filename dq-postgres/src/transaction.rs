@@ -13,6 +13,26 @@ use crate::error;
 use crate::postgres_store::PostgresStore;
 
 /// Adds [`in_tx`](Self::in_tx) to a queue's `send`, `broadcast` and `cancel`.
+///
+/// ```
+/// use std::time::Duration;
+/// use dq_postgres::{InTransaction, PostgresStore, Queue, Topic, sqlx};
+///
+/// const EXPIRE: Topic<i64> = Topic::new("orders.expire");
+///
+/// # #[tokio::main] async fn main() -> Result<(), dq_postgres::BoxError> {
+/// # let pool = sqlx::pool::PoolOptions::new().max_connections(1).connect(&dq_harness::postgres_url()).await?;
+/// # sqlx::query("CREATE TEMPORARY TABLE orders (id bigint)").execute(&pool).await?;
+/// let queue = Queue::new(PostgresStore::from_pool(pool.clone()).await?);
+///
+/// let mut tx = pool.begin().await?;
+/// sqlx::query("INSERT INTO orders (id) VALUES (17)").execute(&mut *tx).await?;
+/// queue.send(&EXPIRE, &17).id(17).after(Duration::from_mins(30)).in_tx(&mut tx).await?;
+/// tx.commit().await?;
+///
+/// assert!(queue.cancel(&EXPIRE, 17).await?.was_found());
+/// # Ok(()) }
+/// ```
 pub trait InTransaction: WriteThrough + Sized {
     /// Does it as part of `tx`, so that it takes effect if and only if `tx` commits.
     ///

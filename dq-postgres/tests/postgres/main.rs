@@ -11,3 +11,5 @@ mod plans;
 mod poolers;
 mod suite;
 mod support;
+mod transactions;
+mod workers;

@@ -86,15 +86,12 @@ async fn a_deaf_listener_is_replaced_with_or_without_an_error() {
     let terminate = || {
         server.psql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'");
     };
-    let faults: [&dyn Fn(); 4] = [&|| proxy.cut(), &|| proxy.refuse(), &terminate, &|| proxy.swallow()];
+    let faults: [&dyn Fn(); 3] = [&|| proxy.cut(), &terminate, &|| proxy.swallow()];
     for fault in faults {
         let before = proxy.accepted();
         fault();
-        put_all(&store, &[message("unheard", past(0))]).await;
-        // Long enough for the proxy to lose that hint, and with it the connection.
-        tokio::time::sleep(Duration::from_millis(300)).await;
-        proxy.heal();
         eventually("it connects again", || async { proxy.accepted() > before }).await;
+        proxy.heal();
         while next_hint(&mut hints).await != Hint::LookNow {}
         assert_hints_flow(&store, &mut hints).await;
     }

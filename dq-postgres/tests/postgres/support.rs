@@ -11,8 +11,9 @@ use dq_postgres::store::{
     Action, BoxStream, Bytes, Claim, Claimed, Hint, Id, NodeId, Put, PutResult, Record, Settled, Settlement,
     Stamp, Timestamp, Token, TopicName, When,
 };
-use dq_postgres::{PostgresStore, PostgresStoreBuilder, Store};
+use dq_postgres::{Delivery, PostgresStore, PostgresStoreBuilder, Queue, Settings, Store, Topic, Worker};
 use futures::StreamExt;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// Longer than anything takes on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -139,6 +140,29 @@ pub(crate) async fn assert_hints_flow(sender: &PostgresStore, hints: &mut BoxStr
     let due = past(serial());
     put_all(sender, &[message("hinted", due)]).await;
     while next_hint(hints).await != Hint::Due(due) {}
+}
+
+pub(crate) const JOBS: Topic<u32> = Topic::new("jobs");
+
+/// A worker for [`JOBS`], and what it has been handed.
+pub(crate) struct Consumer {
+    pub(crate) worker: Worker,
+    handled: UnboundedReceiver<u32>,
+}
+
+impl Consumer {
+    pub(crate) async fn start(queue: &Queue) -> Self {
+        let (sender, handled) = unbounded_channel();
+        let route = JOBS.handle(move |job: Delivery<u32>| async move { Ok(sender.send(*job)?) });
+        // A claim whose reply a fault swallows returns only with the end of its lease.
+        let mut settings = Settings::default();
+        settings.lease = Some(Duration::from_secs(10));
+        Self { worker: queue.worker().settings(settings).route(route).start().await.unwrap(), handled }
+    }
+
+    pub(crate) async fn next(&mut self) -> u32 {
+        tokio::time::timeout(PATIENCE, self.handled.recv()).await.expect("nothing was delivered").unwrap()
+    }
 }
 
 /// The text of an error, having checked that no form of it shows `hunter2`.
