@@ -1,4 +1,4 @@
-//! The conformance suite, with hints and without.
+//! The conformance suite.
 
 use dq_harness::{postgres_url, unique_name};
 use dq_postgres::PostgresStoreBuilder;
@@ -7,10 +7,16 @@ fn builder() -> PostgresStoreBuilder {
     crate::support::builder(postgres_url()).namespace(unique_name("suite"))
 }
 
-mod listening {
-    dq_testkit::conformance!(async { super::builder().connect().await.unwrap() });
-}
+dq_testkit::conformance!(async { builder().connect().await.unwrap() });
 
-mod poll_only {
-    dq_testkit::conformance!(async { super::builder().poll_only().connect().await.unwrap() });
+/// A store that only polls differs in its hints and its marks, and in nothing else.
+#[test]
+fn a_store_that_only_polls_conforms_too() {
+    for group in ["hints", "marks", "next", "model"] {
+        let cases = Vec::from_iter(dq_testkit::conformance::cases().filter(|case| case.group() == group));
+        assert!(!cases.is_empty(), "there is no group {group}");
+        for case in cases {
+            case.run(async || builder().poll_only().connect().await.unwrap()).unwrap();
+        }
+    }
 }
