@@ -72,6 +72,8 @@ pub mod store;
 mod telemetry;
 mod worker;
 
+/// Handlers return its errors, so an application need not depend on it for `bail!` or `.context()`.
+pub use anyhow;
 pub use balancer::{Candidate, Cluster, LeastLoaded, LoadBalancer, Node, Pick, Random, RoundRobin, Sticky};
 pub use duration::parse_duration;
 pub use error::{BoxError, Error, Result};
@@ -87,11 +89,13 @@ pub use queue::{
     BroadcastBuilder, CancelBuilder, QueueBuilder, RepeatBuilder, RescheduleBuilder, SendBuilder,
     SweepBuilder,
 };
-pub use queue::{Cancelled, Message, Parked, Queue, Receipt, Replayed, Rescheduled, Sent, Status, Swept};
+pub use queue::{
+    Cancelled, Message, Parked, Queue, Receipt, Replayed, Rescheduled, Sent, Stats, Status, Swept,
+};
 pub use schedule::Schedule;
 pub use scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
 pub use settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
-pub use store::{Count, Cursor, Page, PageRequest, Stats, Store, StoreError};
+pub use store::{Count, Cursor, Page, PageRequest, Store, StoreError};
 pub use worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
 
 /// Property tests draw the same cases on every run.

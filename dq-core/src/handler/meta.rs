@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tokio_util::sync::CancellationToken;
 
@@ -29,6 +29,7 @@ pub struct Meta {
     pub(crate) headers: Headers,
     pub(crate) due: Timestamp,
     pub(crate) planned: Timestamp,
+    pub(crate) started: Timestamp,
     pub(crate) attempt: u32,
     pub(crate) renewals: u32,
     pub(crate) segment: Option<Segment>,
@@ -59,6 +60,16 @@ impl Meta {
     /// id it makes a key for doing the work only once.
     pub fn planned(&self) -> SystemTime {
         self.planned.into()
+    }
+
+    /// When the worker began this delivery, on the store's clock as the worker estimates it.
+    pub fn started(&self) -> SystemTime {
+        self.started.into()
+    }
+
+    /// How long after its due time this delivery began.
+    pub fn lateness(&self) -> Duration {
+        self.started.since(self.due)
     }
 
     /// Which attempt this is, from 1. Failures and crashes raise it; renewals and shutdowns do not.
@@ -124,6 +135,7 @@ impl Meta {
             headers: Headers::new(),
             due: now,
             planned: now,
+            started: now,
             attempt: 1,
             renewals: 0,
             segment: None,
@@ -137,11 +149,17 @@ impl Meta {
         self
     }
 
-    /// Sets the due time, and the planned time to the same.
+    /// Sets the due time, and the planned and started times to the same.
     #[must_use]
     pub fn with_due(self, due: impl Into<SystemTime>) -> Self {
         let due = due.into().into();
-        Self { due, planned: due, ..self }
+        Self { due, planned: due, started: due, ..self }
+    }
+
+    /// Sets the started time.
+    #[must_use]
+    pub fn with_started(self, started: impl Into<SystemTime>) -> Self {
+        Self { started: started.into().into(), ..self }
     }
 
     /// Sets the planned time.

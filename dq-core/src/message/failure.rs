@@ -5,7 +5,7 @@ use std::fmt;
 const MAX_ERROR_BYTES: usize = 4 << 10;
 
 /// Why dq gave up on a message: what a final handler is told, and what a parked message keeps.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Failure {
     /// The rule that ended it.
@@ -37,7 +37,8 @@ impl fmt::Display for Failure {
 }
 
 /// The rule by which dq gave up on a message. It is displayed in kebab case, such as `retries-exhausted`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Reason {
     /// The handler failed, panicked or timed out, and no retry was left.

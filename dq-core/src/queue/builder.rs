@@ -51,9 +51,9 @@ impl QueueBuilder {
         store_timeout: Duration,
     }
 
-    /// Settings for this queue and its workers. They beat what the code says.
+    /// Settings for this queue and its workers. They beat what the code says, and settings given earlier.
     pub fn settings(self, settings: Settings) -> Self {
-        Self { from_file: settings, ..self }
+        Self { from_file: settings.or(self.from_file), ..self }
     }
 
     /// Carries trace context from sends to deliveries.

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use super::{Message, Queue};
+use super::{Message, Queue, Stats};
 use crate::message::wire::decode_node;
-use crate::store::{MAX_BATCH, NodeUpdate, Page, PageRequest, Record, Shelf, Stats, StatsRequest, Timed};
+use crate::store::{MAX_BATCH, NodeUpdate, Page, PageRequest, Record, Shelf, StatsRequest, Timed};
 use crate::{AnyTopic, Codec, Id, Node, Result, TopicName};
 
 impl Queue {
@@ -52,7 +52,7 @@ impl Queue {
     /// As [`stats`](Self::stats), with counts that are exact below `cap`.
     pub async fn stats_up_to(&self, topic: &impl AnyTopic, cap: u64) -> Result<Stats> {
         let (topic, request) = (topic.topic_name()?, StatsRequest::new(cap.clamp(1, i32::MAX as u64)));
-        Ok(self.client().repeat("stats", |store| store.stats(&topic, &request)).await?.value)
+        Ok(Stats::of(self.client().repeat("stats", |store| store.stats(&topic, &request)).await?.value))
     }
 
     /// A page of the topics and channels that have had a message or a pause, in the order of their names.

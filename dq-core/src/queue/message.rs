@@ -68,6 +68,11 @@ impl<T> Message<T> {
         self.due.into()
     }
 
+    /// When its present delivery was first due. See [`Meta::planned`](crate::Meta::planned).
+    pub fn planned(&self) -> SystemTime {
+        self.progress.planned.unwrap_or(self.due).into()
+    }
+
     /// Where it stood when it was read. Of no meaning for a parked message.
     pub fn status(&self) -> Status {
         self.status

@@ -13,6 +13,7 @@ mod repeat;
 mod reschedule;
 mod send;
 mod send_all;
+mod stats;
 mod sweep;
 
 use std::fmt;
@@ -29,6 +30,7 @@ pub use self::receipt::{Receipt, Sent};
 pub use self::repeat::RepeatBuilder;
 pub use self::reschedule::{RescheduleBuilder, Rescheduled};
 pub use self::send::SendBuilder;
+pub use self::stats::Stats;
 pub use self::sweep::{SweepBuilder, Swept};
 use crate::entropy::Entropy;
 use crate::settings::QueueConfig;

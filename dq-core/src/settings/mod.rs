@@ -53,7 +53,10 @@ macro_rules! settings {
             /// These settings, with gaps filled from `fallback`.
             pub(crate) fn or(mut self, mut fallback: Self) -> Self {
                 fallback.labels.append(&mut self.labels);
-                fallback.topics.append(&mut self.topics);
+                for (topic, settings) in self.topics {
+                    let merged = settings.or(fallback.topics.remove(&topic).unwrap_or_default());
+                    fallback.topics.insert(topic, merged);
+                }
                 Self {
                     $($field: self.$field.or(fallback.$field),)*
                     $($all: self.$all.or(fallback.$all),)*

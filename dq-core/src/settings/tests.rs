@@ -51,6 +51,13 @@ fn yaml_and_toml_read_alike_and_a_topic_beats_the_rest() {
 }
 
 #[test]
+fn two_sets_of_settings_merge_field_by_field() {
+    let first = from_toml("retries = 1\n[topics.a]\nretries = 9\nconcurrency = 5").unwrap();
+    let second = from_toml("[topics.a]\nconcurrency = 1").unwrap();
+    assert_eq!(Ok(second.or(first)), from_toml("retries = 1\n[topics.a]\nretries = 9\nconcurrency = 1"));
+}
+
+#[test]
 fn a_wrong_key_or_value_is_named() {
     let wrong = [
         ("concurency", "3"),

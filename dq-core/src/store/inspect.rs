@@ -116,7 +116,8 @@ pub struct Stats {
 }
 
 /// A number of messages. It is displayed as `12`, or as `100000+` where counting stopped early.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Count {
     /// There are this many.
     Exactly(u64),

@@ -49,6 +49,7 @@ impl Job {
             headers: self.envelope.headers.clone(),
             due: self.due,
             planned: self.progress.planned.unwrap_or(self.due),
+            started: self.station().now().max(self.claimed_at),
             attempt: self.progress.attempt(),
             renewals: self.progress.renewals,
             segment: self.envelope.model.segment(self.progress.segment),

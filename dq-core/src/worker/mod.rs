@@ -64,10 +64,16 @@ struct Handle {
     stations: Vec<Arc<Station>>,
 }
 
-impl Drop for Handle {
-    fn drop(&mut self) {
+impl Handle {
+    fn stop_without_grace(&self) {
         self.shared.stopping.cancel();
         self.shared.aborting.cancel();
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.stop_without_grace();
     }
 }
 
@@ -83,6 +89,13 @@ impl Worker {
         shared.stopping.cancel();
         shared.closed.cancelled().await;
         shared.report.get().copied().unwrap_or_default()
+    }
+
+    /// As [`shutdown`](Self::shutdown) with no grace: running handlers are dropped, and their messages given back.
+    /// It also cuts short a shutdown that is under way, as a second Ctrl-C should.
+    pub async fn shutdown_now(&self) -> ShutdownReport {
+        self.0.stop_without_grace();
+        self.shutdown().await
     }
 
     /// How the worker is doing. It makes no call to the store.
