@@ -226,11 +226,12 @@ impl Case<'_> {
 
     /// `reason` applies unless the message was given up on earlier.
     fn park(self, reason: Reason) -> Verdict {
+        let is_one_of_several =
+            self.progress.pinned.is_some() || matches!(self.model, Model::Segmented(_) | Model::Recurring(_));
         let copy = Progress {
             planned: Some(self.planned()),
             given_up: self.progress.given_up.or(Some(GivenUp { reason, vanished: 0 })),
-            detached: self.progress.detached
-                || matches!(self.model, Model::Segmented(_) | Model::Recurring(_)),
+            detached: self.progress.detached || is_one_of_several,
             ..self.progress.clone()
         };
         self.move_on(Effect::Parked, Some(copy))

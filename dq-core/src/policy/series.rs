@@ -43,6 +43,7 @@ pub(crate) fn redefine(
     if record.claims > 0 {
         progress.count_vanished(record.claims);
     }
-    let begun = record.due <= now || progress.planned.is_some_and(|planned| planned <= now);
+    let was_delivered = progress.predecessor.is_some() || progress.deliveries() > 0;
+    let begun = was_delivered || record.due <= now || progress.planned.is_some_and(|planned| planned <= now);
     begun.then_some((record.due, progress))
 }
