@@ -120,7 +120,7 @@ impl Dispatcher {
         let is_series = matches!(envelope.model, Model::Recurring(_)) && !progress.detached;
         let job = Box::new(Job {
             held: Held::message(station),
-            leased: station.leases.add(record.id, haul.token, haul.sent, is_series),
+            leased: station.leases.add(record.id, haul.token, haul.sent, station.config.lease, is_series),
             envelope,
             progress,
             due: record.due,

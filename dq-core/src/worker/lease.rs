@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use slab::Slab;
@@ -22,6 +23,7 @@ pub(crate) struct Hold {
     pub(super) token: Token,
     /// `repeat` may replace a series under its holder, who then follows the new record.
     pub(super) is_series: bool,
+    lease: Duration,
     grip: Mutex<Grip>,
     lost: AtomicBool,
     on_loss: Notify,
@@ -43,8 +45,10 @@ enum Phase {
 }
 
 impl Hold {
+    /// Reads the clock too, since a handler that blocks its thread may keep the task that notes losses from running.
     pub(crate) fn is_lost(&self) -> bool {
-        self.lost.load(SeqCst)
+        let grip = self.grip.lock();
+        self.lost.load(SeqCst) || (grip.phase != Phase::Over && grip.since.elapsed() >= self.lease)
     }
 
     pub(crate) async fn lost(&self) {
@@ -84,9 +88,17 @@ pub(super) struct Leased {
 }
 
 impl Leases {
-    pub(super) fn add(&self, id: Id, token: Token, claim_sent: Instant, is_series: bool) -> Leased {
+    pub(super) fn add(
+        &self,
+        id: Id,
+        token: Token,
+        claim_sent: Instant,
+        lease: Duration,
+        is_series: bool,
+    ) -> Leased {
         let grip = Mutex::new(Grip { since: claim_sent, phase: Phase::Holding });
-        let hold = Arc::new(Hold { id, token, is_series, grip, lost: false.into(), on_loss: Notify::new() });
+        let hold =
+            Arc::new(Hold { id, token, is_series, lease, grip, lost: false.into(), on_loss: Notify::new() });
         let mut holds = self.holds.lock();
         if holds.is_empty() {
             self.first_added.notify_one();
