@@ -1,0 +1,131 @@
+//! The command line: the options that all commands share, and the list of commands.
+
+use std::io::Write;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::commands::{cron, import, inspect, listen, parked, send, stats, steer};
+use crate::connect::Target;
+use crate::output::{Format, Unwritten};
+
+/// Send to, listen on, inspect and steer a dq delay queue
+#[derive(Parser)]
+#[command(
+    name = "dq",
+    version,
+    after_help = "\
+Example:
+  export DQ_URL=redis://localhost
+  dq send mail '{\"to\":17}' --after 30m
+  dq stats
+
+Exit status: 0 done, 1 failed or not found, 2 misuse."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Global options")]
+    target: Target,
+    /// Print one JSON object a line, with times in Unix milliseconds
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send a message
+    #[command(after_help = "Examples:
+  dq send orders.expire '{\"order\":17}' --id 17 --after 30m
+  dq send reports sales --id nightly --repeat 'CRON_TZ=Asia/Shanghai 0 3 * * *'")]
+    Send(send::Send),
+    /// Send a message for each line of a JSON Lines file
+    #[command(after_help = r#"Example:
+  echo '{"payload": {"order": 17}, "id": 17, "after": "30m"}' | dq import orders.expire -"#)]
+    Import(import::Import),
+    /// Take messages as they fall due: print each, and run a command for it if one is given
+    #[command(after_help = "Examples:
+  dq listen orders.expire --count 1 --json
+  dq listen jobs --retries 5 --timeout 10m -- ./run-job")]
+    Listen(listen::Listen),
+    /// Count the messages of one topic, or of all
+    #[command(after_help = "Example:\n  dq stats orders.expire")]
+    Stats(stats::Stats),
+    /// List a topic's messages, earliest first
+    #[command(after_help = "Example:\n  dq list orders.expire | head")]
+    List(inspect::List),
+    /// Show one message in full
+    #[command(after_help = "Example:\n  dq get orders.expire 17")]
+    Get(inspect::Get),
+    /// Remove a message, with any segments or occurrences that it has left
+    #[command(after_help = "Example:\n  dq cancel orders.expire 17")]
+    Cancel(steer::Cancel),
+    /// Move a message's next delivery
+    #[command(after_help = "Example:\n  dq reschedule orders.expire 17 --after 1h")]
+    Reschedule(steer::Reschedule),
+    /// Stop all workers from taking a topic's messages
+    #[command(after_help = "Example:\n  dq pause orders.expire")]
+    Pause(steer::Switch),
+    /// Let workers take a paused topic's messages again
+    #[command(after_help = "Example:\n  dq resume orders.expire")]
+    Resume(steer::Switch),
+    /// List the workers that are live on a topic
+    #[command(after_help = "Example:\n  dq nodes orders.expire")]
+    Nodes(inspect::Nodes),
+    /// List, replay or discard the messages that dq gave up on
+    #[command(subcommand, after_help = "Example:\n  dq parked list jobs")]
+    Parked(parked::Command),
+    /// Show the next times of a schedule; needs no store
+    #[command(after_help = "Example:\n  dq cron 'CRON_TZ=Europe/Paris 30 9 * * MON-FRI' --count 3")]
+    Cron(cron::Cron),
+    /// Print a script that completes dq's commands in a shell
+    #[command(after_help = "Example:\n  source <(dq completions bash)")]
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
+}
+
+impl Cli {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let format = if self.json { Format::Json } else { Format::Text };
+        let target = self.target;
+        match self.command {
+            Command::Send(send) => send.run(target.resolve()?, format).await,
+            Command::Import(import) => import.run(target.resolve()?, format).await,
+            Command::Listen(listen) => listen.run(target.resolve()?, format).await,
+            Command::Stats(stats) => stats.run(target.resolve()?, format).await,
+            Command::List(list) => list.run(target.resolve()?, format).await,
+            Command::Get(get) => get.run(target.resolve()?, format).await,
+            Command::Cancel(cancel) => cancel.run(target.resolve()?, format).await,
+            Command::Reschedule(reschedule) => reschedule.run(target.resolve()?, format).await,
+            Command::Pause(switch) => switch.pause(target.resolve()?, format).await,
+            Command::Resume(switch) => switch.resume(target.resolve()?, format).await,
+            Command::Nodes(nodes) => nodes.run(target.resolve()?, format).await,
+            Command::Parked(parked) => parked.run(target.resolve()?, format).await,
+            Command::Cron(cron) => cron.run(format),
+            Command::Completions { shell } => {
+                // Into memory first, since the generator panics on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "dq", &mut script);
+                Ok(std::io::stdout().write_all(&script).map_err(Unwritten)?)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed_and_has_an_example() {
+        fn check(command: &clap::Command) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.starts_with("Example") && help.contains(command.get_name()), "{command}");
+            command.get_subcommands().for_each(check);
+        }
+        Cli::command().debug_assert();
+        check(&Cli::command());
+    }
+}

@@ -1,0 +1,101 @@
+//! One line of an import.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use dq_core::{Queue, Raw, SendBuilder, Topic, parse_duration};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::input::{Due, parse_time};
+use crate::output::text::excerpt;
+
+pub(super) struct Line {
+    payload: Vec<u8>,
+    id: Option<String>,
+    due: Due,
+    headers: BTreeMap<String, String>,
+}
+
+/// Values stay raw, so that numbers keep their digits. An unknown field is refused: a misspelt `after` would
+/// otherwise make a message due at once.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields<'a> {
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    payload: Option<&'a RawValue>,
+    payload_base64: Option<String>,
+    id: Option<&'a RawValue>,
+    after: Option<&'a RawValue>,
+    at: Option<&'a RawValue>,
+    headers: Option<BTreeMap<String, String>>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
+}
+
+impl Line {
+    /// `None` for a blank line.
+    pub(super) fn parse(bytes: &[u8]) -> Result<Option<Self>, String> {
+        let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8; save the file as UTF-8")?;
+        // Files that were joined have a byte-order mark at the start of each.
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.is_empty() {
+            return Ok(None);
+        }
+        if !text.starts_with('{') {
+            return Err(
+                r#"it is not a JSON object; each line needs one, such as {"payload": "hello"}"#.into()
+            );
+        }
+        let fields: Fields<'_> = serde_json::from_str(text).map_err(|error| describe(&error))?;
+        let payload = match (fields.payload_base64, fields.payload) {
+            (Some(encoded), _) => {
+                BASE64_STANDARD.decode(encoded).map_err(|error| format!("invalid payload_base64: {error}"))?
+            }
+            (None, Some(payload)) => text_of(payload)?.into_owned().into_bytes(),
+            (None, None) => return Err("it has no `payload`".into()),
+        };
+        let (after, at) = (scalar("after", fields.after)?, scalar("at", fields.at)?);
+        if after.is_some() && at.is_some() {
+            return Err("it has both `after` and `at`; give one".into());
+        }
+        let due = Due {
+            after: after.as_deref().map(parse_duration).transpose().map_err(|error| error.to_string())?,
+            at: at.as_deref().map(parse_time).transpose()?,
+        };
+        let id = scalar("id", fields.id)?.map(Cow::into_owned);
+        Ok(Some(Self { payload, id, due, headers: fields.headers.unwrap_or_default() }))
+    }
+
+    pub(super) fn into_send(self, queue: &Queue, topic: &Topic<Vec<u8>, Raw>) -> SendBuilder {
+        let send =
+            self.id.into_iter().fold(self.due.apply(queue.send(topic, &self.payload)), SendBuilder::id);
+        self.headers.into_iter().fold(send, |send, (name, value)| send.header(name, value))
+    }
+}
+
+/// What a string says, or any other value exactly as it was written.
+fn text_of(value: &RawValue) -> Result<Cow<'_, str>, String> {
+    match value.get() {
+        string if string.starts_with('"') => serde_json::from_str(string).map_err(|error| describe(&error)),
+        other => Ok(other.into()),
+    }
+}
+
+fn scalar<'a>(name: &str, value: Option<&'a RawValue>) -> Result<Option<Cow<'a, str>>, String> {
+    match value {
+        Some(value) if !value.get().starts_with(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) => {
+            Err(format!("`{name}` must be a string or a number"))
+        }
+        value => value.map(text_of).transpose(),
+    }
+}
+
+/// The parser sees one line at a time, so its own line number would mislead.
+fn describe(error: &serde_json::Error) -> String {
+    let why = excerpt(error.to_string().replace(" at line 1 column ", " at column ").as_bytes(), 200);
+    if error.is_data() { why } else { format!("invalid JSON: {why}") }
+}

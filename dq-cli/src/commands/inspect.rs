@@ -1,0 +1,154 @@
+//! `dq list`, `dq get` and `dq nodes`.
+
+use std::time::SystemTime;
+
+use dq_core::{Headers, Id, Message, Node, Schedule, Status, TopicName};
+use serde::Serialize;
+
+use crate::connect::Setup;
+use crate::output::{self, Format, Millis, Payload, Row, Table, as_text, text};
+
+#[derive(clap::Args)]
+pub(crate) struct List {
+    /// The topic to list
+    topic: TopicName,
+}
+
+impl List {
+    pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        let queue = setup.open().await?;
+        let read = async |page: &_| queue.list(&self.topic, page).await;
+        super::print_pages(&queue, format, read, async |message| Ok(Live::of(&message))).await
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Get {
+    /// The message's topic
+    pub topic: TopicName,
+    /// The message's id
+    #[arg(allow_negative_numbers = true)]
+    pub id: Id,
+}
+
+impl Get {
+    pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        let queue = setup.open().await?;
+        let message = queue.get(&self.topic, &self.id).await?;
+        let live = Live::of(&message.ok_or_else(|| super::not_found(&self.topic, &self.id))?);
+        Ok(match format {
+            Format::Json => format.report(&live, ""),
+            Format::Text => output::print(live.in_full(queue.now().await?).as_bytes()),
+        }?)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Nodes {
+    /// The topic that they work on
+    topic: TopicName,
+}
+
+impl Nodes {
+    pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        let nodes = setup.open().await?.nodes(&self.topic).await?;
+        Ok(Table::new(format).print(&nodes, SystemTime::now())?)
+    }
+}
+
+impl Row for Node {
+    const HEADINGS: &[&str] = &["NAME", "ID", "LOAD", "CAPACITY", "LABELS"];
+
+    fn cells(&self, _: SystemTime) -> Vec<String> {
+        let (load, capacity) = (self.load().to_string(), self.capacity().to_string());
+        vec![self.name().into(), self.id().to_string(), load, capacity, text::pairs(self.labels())]
+    }
+}
+
+/// What live and parked messages have in common.
+#[derive(Serialize)]
+pub(super) struct Stored {
+    pub id: Id,
+    #[serde(flatten)]
+    pub payload: Payload,
+    due_ms: Millis,
+    pub attempt: u32,
+    segment: Option<usize>,
+    segments: Option<usize>,
+    repeat: Option<Schedule>,
+    headers: Headers,
+    /// Why `payload` holds the stored bytes rather than what was sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unreadable: Option<String>,
+}
+
+impl Stored {
+    pub(super) fn of(message: &Message<Vec<u8>>) -> Self {
+        let payload = message.payload();
+        Self {
+            id: message.id().clone(),
+            unreadable: payload.as_ref().err().map(ToString::to_string),
+            payload: Payload(payload.unwrap_or_else(|_| message.bytes().to_vec())),
+            due_ms: Millis(message.due()),
+            attempt: message.attempt(),
+            segment: message.segment().map(|segment| segment.index),
+            segments: message.segment().map(|segment| segment.count),
+            repeat: message.schedule().cloned(),
+            headers: message.headers().clone(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Live {
+    #[serde(flatten)]
+    stored: Stored,
+    #[serde(serialize_with = "as_text")]
+    status: Status,
+    error: Option<String>,
+}
+
+impl Live {
+    fn of(message: &Message<Vec<u8>>) -> Self {
+        Self {
+            stored: Stored::of(message),
+            status: message.status(),
+            error: message.last_error().map(Into::into),
+        }
+    }
+
+    fn in_full(self, now: SystemTime) -> String {
+        let Stored { id, payload, due_ms, attempt, segment, segments, repeat, headers, unreadable } =
+            self.stored;
+        let fields = [
+            ("id", Some(id.to_string())),
+            ("status", Some(self.status.to_string())),
+            ("due", Some(due_ms.in_full(now))),
+            ("attempt", Some(attempt.to_string())),
+            ("segment", segment.zip(segments).map(|(index, count)| format!("{index} (from 0) of {count}"))),
+            ("repeat", repeat.map(|schedule| schedule.to_string())),
+            ("headers", (!headers.is_empty()).then(|| text::pairs(headers.iter()))),
+            ("last error", self.error),
+            ("unreadable", unreadable),
+            ("payload", Some(text::escape(&payload.0))),
+        ];
+        let line =
+            |(name, value): (&str, Option<String>)| Some(format!("{name:12}{}\n", text::escape(&value?)));
+        fields.into_iter().filter_map(line).collect()
+    }
+}
+
+impl Row for Live {
+    const HEADINGS: &[&str] = &["ID", "STATUS", "DUE", "ATTEMPT", "PAYLOAD"];
+
+    fn cells(&self, now: SystemTime) -> Vec<String> {
+        let Stored { id, payload, due_ms, attempt, .. } = &self.stored;
+        vec![
+            id.to_string(),
+            self.status.to_string(),
+            due_ms.relative(now),
+            attempt.to_string(),
+            payload.excerpt(),
+        ]
+    }
+}

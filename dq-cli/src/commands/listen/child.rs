@@ -1,0 +1,107 @@
+//! Running the command for one delivery.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use dq_core::Delivery;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+
+use crate::exit::Misuse;
+
+pub(super) enum Failure {
+    /// It costs the message an attempt.
+    OfTheMessage(anyhow::Error),
+    /// Every other message would fail in the same way.
+    OfThisProcess(anyhow::Error),
+}
+
+pub(super) struct Program {
+    name: OsString,
+    arguments: Vec<OsString>,
+    timeout: Option<Duration>,
+}
+
+impl Program {
+    /// `None` if there is no command. A program that is not there is refused before any message is taken.
+    pub(super) fn find(command: &[OsString], timeout: Option<Duration>) -> Result<Option<Self>, Misuse> {
+        let Some((name, arguments)) = command.split_first() else { return Ok(None) };
+        if which::which(name).is_err() {
+            return Err(Misuse(format!("cannot run {name:?}: it was not found, or is not executable")));
+        }
+        Ok(Some(Self { name: name.clone(), arguments: arguments.to_vec(), timeout }))
+    }
+
+    /// Dropping the future kills the command.
+    pub(super) async fn run(&self, delivery: &Delivery<Vec<u8>>) -> Result<(), Failure> {
+        let name = self.name.display();
+        let mut running = self.spawn(delivery).map_err(|cause| {
+            let error = anyhow!("cannot run {name}: {cause}");
+            match cause.kind() {
+                ErrorKind::NotFound | ErrorKind::PermissionDenied => Failure::OfThisProcess(error),
+                _ => Failure::OfTheMessage(error),
+            }
+        })?;
+        let timeout = self.timeout.unwrap_or(Duration::MAX);
+        let error = match tokio::time::timeout(timeout, running.feed_and_wait(delivery)).await {
+            Ok(Ok(status)) if status.success() => return Ok(()),
+            Ok(Ok(status)) => anyhow!("{name} ended with {status}"),
+            Ok(Err(cause)) => anyhow!("cannot wait for {name}: {cause}"),
+            Err(_) => anyhow!("{name} timed out after {timeout:?}, and was killed"),
+        };
+        Err(Failure::OfTheMessage(error))
+    }
+
+    fn spawn(&self, delivery: &Delivery<Vec<u8>>) -> io::Result<Running> {
+        let meta = delivery.meta();
+        let mut command = Command::new(&self.name);
+        command
+            .args(&self.arguments)
+            .env("DQ_ID", meta.id().as_str())
+            .env("DQ_TOPIC", meta.topic().as_str())
+            .env("DQ_ATTEMPT", meta.attempt().to_string())
+            .stdin(Stdio::piped())
+            .stdout(io::stderr())
+            .kill_on_drop(true);
+        // In a group of its own, it is out of reach of a Ctrl-C at the terminal, and can be killed with its children.
+        #[cfg(unix)]
+        command.process_group(0);
+        #[cfg(windows)]
+        command.creation_flags(0x200); // CREATE_NEW_PROCESS_GROUP
+        command.spawn().map(Running)
+    }
+}
+
+struct Running(Child);
+
+impl Running {
+    /// Only the exit status counts: a command is free to leave its input unread.
+    async fn feed_and_wait(&mut self, payload: &[u8]) -> io::Result<ExitStatus> {
+        let stdin = self.0.stdin.take();
+        let feed = async {
+            if let Some(mut stdin) = stdin {
+                let _ = stdin.write_all(payload).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            status = self.0.wait() => status,
+            never = feed => never,
+        }
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Running {
+    fn drop(&mut self) {
+        use rustix::process::{Pid, Signal, kill_process_group};
+
+        // There is no id once it has been waited for, when the number may come to mean another process.
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! `dq listen`.
+
+mod child;
+mod handler;
+mod printer;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use dq_core::{
+    Backoff, BalancerSetting, SchedulerSetting, Settings, ShutdownReport, TopicName, Worker, parse_duration,
+};
+use futures::future::OptionFuture;
+
+use self::child::Program;
+use self::handler::{Handler, Tally};
+use crate::connect::Setup;
+use crate::output::{Format, note};
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub(crate) struct Listen {
+    /// The topic or channel to take messages from
+    topic: TopicName,
+    /// End after this many deliveries, and take no more
+    #[arg(long, value_name = "N")]
+    count: Option<usize>,
+    /// Shut down after this long
+    #[arg(long = "for", value_name = "DUR", value_parser = parse_duration)]
+    period: Option<Duration>,
+    /// How many deliveries run at once [default: 32]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<usize>,
+    /// How long a message stays with this worker if it dies [default: 30s]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    lease: Option<Duration>,
+    /// Kill a command that runs this long, and count a failure [default: never]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// How often a failed message is tried again before it is parked [default: 3]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// The delay before a retry [default: 3s]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    retry_after: Option<Duration>,
+    /// When to take messages: precise, a period, or a cron expression [default: precise]
+    #[arg(long, value_name = "EXPR")]
+    scheduler: Option<SchedulerSetting>,
+    /// Who runs a message: round-robin, random, least-loaded or sticky[:HEADER] [default: whoever takes it]
+    #[arg(long, value_name = "NAME")]
+    balancer: Option<BalancerSetting>,
+    /// This worker's name [default: a new one]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Run per message, with the payload on standard input and DQ_ID, DQ_TOPIC and DQ_ATTEMPT set; exit 0 acknowledges
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl Listen {
+    pub(crate) async fn run(self, mut setup: Setup, format: Format) -> anyhow::Result<()> {
+        let timeout = self.overrule(&mut setup.settings);
+        let program = Program::find(&self.command, timeout)?;
+        let queue = setup.open_or_create().await?;
+        let mut signals = Signals::catch()?;
+
+        let handler = Arc::new(Handler::new(program, format));
+        let shared = handler.clone();
+        let route = super::raw(&self.topic)?.handle(move |delivery| shared.deliver(delivery));
+        let worker = queue.worker().route(route.take(self.count.unwrap_or(usize::MAX))).start().await?;
+
+        let is_over =
+            |tally: &Tally| tally.fault.is_some() || self.count.is_some_and(|count| tally.ended >= count);
+        tokio::select! {
+            () = handler.until(is_over) => {}
+            Some(()) = OptionFuture::from(self.period.map(tokio::time::sleep)) => {}
+            () = printer::reader_leaves() => {}
+            () = signals.next() => handler.explain_the_wait(),
+        }
+        let report = shut_down(&worker, &handler, &mut signals).await;
+        if report.abandoned > 0 {
+            note(format_args!("{} unfinished, and due again when their leases end", report.abandoned));
+        }
+        let unconfirmed = report.unconfirmed;
+        ensure!(
+            unconfirmed == 0,
+            "the store did not confirm the end of {unconfirmed} deliveries, which may come again"
+        );
+        handler.take_fault().map_or(Ok(()), Err)
+    }
+
+    /// Puts the flags where they beat the whole file, and takes the timeout out: it is for the command alone, and the
+    /// worker would count the wait for a slow reader too.
+    fn overrule(&self, settings: &mut Settings) -> Option<Duration> {
+        settings.node = self.node.clone().or(settings.node.take());
+        let topic = settings.topics.entry(self.topic.clone()).or_default();
+        topic.concurrency = self.concurrency.or(topic.concurrency);
+        topic.lease = self.lease.or(topic.lease);
+        topic.retries = self.retries.or(topic.retries);
+        topic.retry_after = self.retry_after.map(Backoff::fixed).or(topic.retry_after);
+        topic.scheduler = self.scheduler.clone().or(topic.scheduler.take());
+        topic.balancer = self.balancer.clone().or(topic.balancer.take());
+        let from_file = topic.timeout.replace(Duration::ZERO).or(settings.timeout);
+        self.timeout.or(from_file).filter(|timeout| !timeout.is_zero())
+    }
+}
+
+/// Waits out the grace, unless a signal comes or only stranded deliveries are left.
+async fn shut_down(worker: &Worker, handler: &Handler, signals: &mut Signals) -> ShutdownReport {
+    tokio::select! {
+        biased;
+        report = worker.shutdown() => return report,
+        () = handler.until(|tally| tally.fault.is_some() && tally.working == 0) => {}
+        () = signals.next() => {}
+    }
+    worker.shutdown_now().await
+}

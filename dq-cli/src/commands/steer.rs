@@ -1,0 +1,87 @@
+//! `dq cancel`, `dq reschedule`, `dq pause` and `dq resume`.
+
+use std::time::SystemTime;
+
+use anyhow::bail;
+use clap::ArgGroup;
+use dq_core::{Cancelled, Rescheduled, TopicName};
+use serde_json::json;
+
+use super::inspect::Get;
+use crate::connect::Setup;
+use crate::input::Due;
+use crate::output::{Format, Millis};
+
+#[derive(clap::Args)]
+pub(crate) struct Cancel {
+    #[command(flatten)]
+    message: Get,
+}
+
+impl Cancel {
+    pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        let Get { topic, id } = self.message;
+        let cancelled = setup.open().await?.cancel(&topic, &id).await?;
+        if !cancelled.was_found() {
+            return Err(super::not_found(&topic, &id));
+        }
+        let was_running = cancelled == Cancelled::RemovedWhileRunning;
+        let caveat = if was_running { "; a worker had taken it, and its handler is not stopped" } else { "" };
+        let object = json!({ "id": id, "outcome": "cancelled", "was_running": was_running });
+        Ok(format.report(&object, format_args!("cancelled {id}{caveat}"))?)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("when").args(["after", "at"]).required(true))]
+pub(crate) struct Reschedule {
+    #[command(flatten)]
+    message: Get,
+    #[command(flatten)]
+    due: Due,
+}
+
+impl Reschedule {
+    pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        let Get { topic, id } = self.message;
+        let reschedule = setup.open().await?.reschedule(&topic, &id);
+        let rescheduled = match self.due.at {
+            Some(time) => reschedule.at(time).await?,
+            None => reschedule.after(self.due.after.unwrap_or_default()).await?,
+        };
+        let due = match rescheduled {
+            Rescheduled::Moved(due) => Millis(due),
+            Rescheduled::NotFound => return Err(super::not_found(&topic, &id)),
+            _ => bail!("message {id:?} is running, and cannot be moved"),
+        };
+        let object = json!({ "id": id, "outcome": "moved", "due_ms": due });
+        Ok(format.report(&object, format_args!("moved {id}, due {}", due.in_full(SystemTime::now())))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Switch {
+    /// The topic; its running handlers and its sends go on either way
+    topic: TopicName,
+}
+
+impl Switch {
+    pub(crate) async fn pause(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        setup.open_or_create().await?.pause(&self.topic).await?;
+        self.report(true, format)
+    }
+
+    pub(crate) async fn resume(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        let queue = setup.open().await?;
+        // Asked first, so that a mistyped topic or namespace does not come into being.
+        if queue.stats_up_to(&self.topic, 1).await?.paused {
+            queue.resume(&self.topic).await?;
+        }
+        self.report(false, format)
+    }
+
+    fn report(self, paused: bool, format: Format) -> anyhow::Result<()> {
+        let (topic, state) = (self.topic, if paused { "paused" } else { "not paused" });
+        Ok(format.report(&json!({ "topic": topic, "paused": paused }), format_args!("{topic} is {state}"))?)
+    }
+}

@@ -1,0 +1,96 @@
+//! The file that `--config` names.
+
+use std::fs::File;
+use std::path::Path;
+use std::{fmt, io};
+
+use dq_core::Settings;
+use serde::de::value::{MapAccessDeserializer, StringDeserializer};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
+
+use crate::exit::Misuse;
+
+#[derive(Default)]
+pub(crate) struct Config {
+    pub url: Option<String>,
+    pub namespace: Option<String>,
+    pub settings: Settings,
+}
+
+impl Config {
+    pub(crate) fn read(path: &Path) -> Result<Self, Misuse> {
+        let refuse = |why: String| Misuse(format!("cannot use {}: {why}", path.display()));
+        let parse = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("toml") => from_toml,
+            Some("yaml" | "yml" | "json") => from_yaml,
+            _ => return Err(refuse("its name must end in .toml, .yaml or .yml".into())),
+        };
+        let text = File::open(path).map(super::text).and_then(io::read_to_string);
+        let config = parse(&text.map_err(|error| refuse(error.to_string()))?).map_err(refuse)?;
+        config.settings.check().map_err(|error| refuse(error.to_string()))?;
+        Ok(config)
+    }
+}
+
+// Both parsers would quote the lines around an error, and with them the password in `url`.
+
+fn from_toml(text: &str) -> Result<Config, String> {
+    toml::from_str(text).map_err(|error| match error.span().filter(|span| span.end > 0) {
+        Some(span) => {
+            let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+            format!("{} at line {line}", error.message())
+        }
+        None => error.message().to_owned(),
+    })
+}
+
+fn from_yaml(text: &str) -> Result<Config, String> {
+    let config: Result<Option<Config>, _> = serde_saphyr::from_str(text);
+    config.map(Option::unwrap_or_default).map_err(|error| error.without_snippet().to_string())
+}
+
+/// `#[serde(flatten)]` would stop `Settings` from refusing unknown fields.
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Config {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of settings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, map: A) -> Result<Self, A::Error> {
+        let rest = WithoutTarget { map, config: &mut self };
+        self.settings = Settings::deserialize(MapAccessDeserializer::new(rest))?;
+        Ok(self)
+    }
+}
+
+/// A map whose `url` and `namespace` go to `config` rather than to its reader.
+struct WithoutTarget<'a, A> {
+    map: A,
+    config: &'a mut Config,
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutTarget<'_, A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+        while let Some(key) = self.map.next_key::<String>()? {
+            match key.as_str() {
+                "url" => self.config.url = self.map.next_value()?,
+                "namespace" => self.config.namespace = self.map.next_value()?,
+                _ => return seed.deserialize(StringDeserializer::new(key)).map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.map.next_value_seed(seed)
+    }
+}

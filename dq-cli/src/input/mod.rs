@@ -1,0 +1,25 @@
+//! Reading what people bring: times, text files and variables.
+
+mod config;
+mod time;
+
+use std::env::{self, VarError};
+use std::io::Read;
+
+pub(crate) use self::config::Config;
+pub(crate) use self::time::{Due, parse_time};
+use crate::exit::Misuse;
+
+/// The text of a file as UTF-8, without its byte-order mark. Bytes that are not UTF-8 pass, for the reader to refuse.
+pub(crate) fn text(file: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
+}
+
+/// An environment variable. An empty one counts as unset.
+pub(crate) fn variable(name: &str) -> Result<Option<String>, Misuse> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => Err(Misuse(format!("{name} is not UTF-8"))),
+    }
+}

@@ -1,0 +1,77 @@
+//! Making text fit to show.
+
+use std::fmt::Write;
+
+/// Whether a terminal would act on it rather than show it. All such characters are in the basic plane.
+pub(super) fn is_obeyed(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out control characters, and bytes that are not UTF-8.
+pub(crate) fn escape(bytes: &(impl AsRef<[u8]> + ?Sized)) -> String {
+    let mut text = String::with_capacity(bytes.as_ref().len());
+    for chunk in bytes.as_ref().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if is_obeyed(c) { text.extend(c.escape_default()) } else { text.push(c) }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+/// The start of a text that may be too long for a table.
+pub(crate) fn excerpt(bytes: &[u8], most_chars: usize) -> String {
+    // Enough for one character more than fits, however wide they are.
+    let mut text = escape(&bytes[..bytes.len().min(4 * (most_chars + 1))]);
+    if let Some((end, _)) = text.char_indices().nth(most_chars) {
+        text.replace_range(end.., "…");
+    }
+    text
+}
+
+/// Pairs as `a=1, b=2`.
+pub(crate) fn pairs<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    pairs.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Blanks the credentials of any URL that a message quotes.
+pub(super) fn hide_passwords(message: &str) -> String {
+    let mut message = message.to_owned();
+    if let (Some(scheme_end), Some(at)) = (message.find("://"), message.rfind('@'))
+        && scheme_end < at
+    {
+        message.replace_range(scheme_end + 3..at, "***");
+    }
+    let mut parts = message.split("password=");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |shown, part| {
+        let rest = part.find(['&', ' ']).map_or("", |end| &part[end..]);
+        format!("{shown}password=***{rest}")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_terminal_would_obey_is_spelled_out() {
+        assert_eq!(escape("é\u{1b}[2J\n\u{9b}\u{202e}\"订"), r#"é\u{1b}[2J\n\u{9b}\u{202e}"订"#);
+        assert_eq!(escape(b"a\xff\xfeb"), r"a\xff\xfeb");
+    }
+
+    #[test]
+    fn an_excerpt_ends_between_characters_and_says_so() {
+        assert_eq!(excerpt("😀".repeat(9).as_bytes(), 3), "😀😀😀…");
+        assert_eq!(excerpt("😀".repeat(3).as_bytes(), 3), "😀😀😀");
+    }
+
+    #[test]
+    fn passwords_are_hidden_wherever_a_url_has_them() {
+        assert_eq!(hide_passwords("bad 'redis://me:p@s s@host'"), "bad 'redis://***@host'");
+        assert_eq!(hide_passwords("postgres://h?password=x&a=b"), "postgres://h?password=***&a=b");
+        assert_eq!(hide_passwords("@every, or redis://host"), "@every, or redis://host");
+    }
+}

@@ -1,0 +1,71 @@
+//! Deployments, credentials and schemas.
+
+use dq_harness::{PostgresServer, RedisServer};
+use serde_json::json;
+
+use crate::support::{Dq, fields};
+
+fn round_trip(url: String) {
+    let dq = Dq::at(url);
+    dq.one("send t hello");
+    assert_eq!(dq.one("stats")["topic"], "t");
+    assert_eq!(dq.one("listen t --count 1")["payload"], "hello");
+}
+
+#[test]
+fn cluster() {
+    round_trip(format!("redis+cluster://{}", dq_harness::redis_cluster_nodes().join(",")));
+}
+
+#[test]
+fn sentinel() {
+    let sentinels = dq_harness::redis_sentinel();
+    round_trip(format!("redis+sentinel://{}/{}", sentinels.addresses.join(","), sentinels.service));
+}
+
+#[test]
+fn redis_with_tls() {
+    let server = RedisServer::start_tls();
+    round_trip(format!("{}?ca_file={}", server.url(), server.ca_path().display()));
+}
+
+#[test]
+fn postgres_with_tls_gets_a_schema_only_when_something_is_added() {
+    let server = PostgresServer::start_tls();
+    let url = format!("{}?sslmode=verify-full&sslrootcert={}", server.url(), server.ca_path().display());
+    let schemas = || server.psql("SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'cli%'");
+    crate::messages::what_is_unknown_is_empty(Dq::at(&url));
+    assert_eq!(schemas(), "0");
+    round_trip(url);
+    assert_eq!(schemas(), "1");
+}
+
+#[test]
+fn a_count_that_stopped_early_says_so() {
+    let dq = Dq::at(dq_harness::postgres_url());
+    dq.feed("import t -", "{\"payload\":1,\"after\":\"1h\"}\n".repeat(20)).exits(0);
+    assert_eq!(fields(&dq.one("stats t --up-to 5"), "waiting at_least"), json!([5, ["waiting"]]));
+    dq.run("stats t --up-to 5").exits(0).prints(" 5+ ");
+    assert_eq!(fields(&dq.one("stats t"), "waiting at_least"), json!([20, []]));
+}
+
+#[test]
+fn passwords_are_never_shown() {
+    let server = RedisServer::start_with(&["--requirepass", "right"]);
+    let url = format!("redis://:s3cret@{}", server.address());
+    let dq = Dq::at(&url);
+    dq.write("broken.toml", format!("url = \"{url}\" oops"));
+    dq.write("broken.yaml", format!("url: {url}\nretries: many\n"));
+    for (line, code) in [
+        ("stats".into(), 1),
+        ("--help".into(), 0),
+        (format!("stats --url postgres://me:s3cret@{}", server.address()), 1),
+        (format!("stats --url x{url}"), 2),
+        (format!("{url} stats"), 2),
+        ("stats --config broken.toml".into(), 2),
+        ("stats --config broken.yaml".into(), 2),
+    ] {
+        let ran = dq.run(&line).exits(code);
+        assert!(!format!("{ran:?}").contains("s3cret"), "{ran:?}");
+    }
+}

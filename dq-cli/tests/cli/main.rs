@@ -1,0 +1,13 @@
+//! The built `dq` binary, driven against real servers.
+
+#![cfg(unix)]
+
+mod config;
+mod connecting;
+mod import;
+mod listen;
+mod messages;
+mod offline;
+mod parked;
+mod programs;
+mod support;

@@ -1,0 +1,50 @@
+//! What needs no store.
+
+use serde_json::json;
+
+use crate::support::{Dq, FAR_MS, column};
+
+#[test]
+fn cron_shows_the_next_times() {
+    let schedule = ["CRON_TZ=Asia/Shanghai 0 9 * * *"];
+    let times = Dq::at("").run_with("--json cron --from 4102444800 --count 2", &schedule).exits(0).objects();
+    assert_eq!(column(&times, "at_ms"), json!([FAR_MS + 3_600_000, FAR_MS + 90_000_000]));
+    let table =
+        Dq::at("").run_with("cron --from 4102444800", &schedule).exits(0).prints("2100-01-05T01:00:00Z");
+    assert_eq!(table.out.lines().count(), 6);
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        Dq::at("").run_with("completions", &[shell]).exits(0).prints("reschedule").prints("retry-after");
+    }
+}
+
+#[test]
+fn misuse_exits_with_2_and_names_the_cause() {
+    for (line, cause) in [
+        ("", "Usage"),
+        ("stats", "DQ_URL"),
+        ("stats --url localhost", "must start with"),
+        ("stats --url redis:// --namespace Shop", "namespace"),
+        ("stats --config absent.toml", "absent.toml"),
+        ("send a{b x", "reserved"),
+        ("send t x --after 30", "needs a unit"),
+        ("send t x --after -5s", "negative"),
+        ("send t x --at 2030-01-01T09:00:00", "no time zone"),
+        ("send t x --at 01/02/2030", "ambiguous"),
+        ("send t x --after 1s --at 0", "cannot be used with"),
+        ("send t x --repeat @daily", "--id"),
+        ("send t x --id a --repeat @daily --after 1s", "cannot be used with"),
+        ("send t x --header k", "NAME=VALUE"),
+        ("reschedule t x", "--after"),
+        ("parked replay t", "--all"),
+        ("parked discard t key --all", "cannot be used with"),
+        ("listen t --balancer fastest", "round-robin"),
+        ("listen t --url redis:// --concurrency 0", "concurrency"),
+        ("cron @sometimes", "schedule"),
+    ] {
+        assert_eq!(Dq::at("").run(line).exits(2).says(cause).out, "", "{line}");
+    }
+}

@@ -1,0 +1,46 @@
+//! Failures, and what an operator does about them.
+
+use serde_json::json;
+
+use crate::support::{Dq, column, fields, on_both_stores};
+
+on_both_stores!(a_durable_at_with_retries, parked_messages_go_one_by_one_or_all_at_once);
+
+/// As docs/command.md shows it.
+fn a_durable_at_with_retries(dq: Dq) {
+    dq.run_with("send jobs --id backup --after 100ms", &["cp notes.txt notes.bak"]).exits(0);
+    let failed = dq.run("--json listen jobs --count 3 --retries 2 --retry-after 10ms -- sh").exits(0);
+    assert_eq!(
+        column(&failed.says("retrying").says("message parked").objects(), "attempt"),
+        json!([1, 2, 3])
+    );
+
+    let parked = dq.one("parked list jobs");
+    assert_eq!(
+        fields(&parked, "id payload attempt reason error"),
+        json!(["backup", "cp notes.txt notes.bak", 3, "retries-exhausted", "sh ended with exit status: 1"])
+    );
+    assert!(parked["due_ms"].as_u64().unwrap() < parked["parked_ms"].as_u64().unwrap());
+    let key = parked["key"].as_str().unwrap();
+    dq.run("parked list jobs").exits(0).prints(key).prints("retries-exhausted  sh ended with exit status: 1");
+
+    dq.write("notes.txt", "precious");
+    assert_eq!(dq.one(&format!("parked replay jobs {key}"))["id"], "backup");
+    assert_eq!(dq.one("listen jobs --count 1 -- sh")["attempt"], 1);
+    assert_eq!((dq.read("notes.bak").as_str(), dq.counts("jobs")), ("precious", [0; 4]));
+}
+
+fn parked_messages_go_one_by_one_or_all_at_once(dq: Dq) {
+    dq.fill("t", 4, "old");
+    dq.all("listen t --count 4 --retries 0 -- false");
+    let parked = dq.all("parked list t");
+    let key_of = |id: &str| parked.iter().find(|copy| copy["id"] == id).unwrap()["key"].as_str().unwrap();
+
+    dq.run_with("parked discard t", &[key_of("0")]).exits(0);
+    dq.one("send t new --id 1");
+    dq.run_with("parked replay t", &[key_of("1")]).exits(1).says("a live message has its id");
+    assert_eq!(dq.one("parked replay t --all"), json!({"replayed": 2, "skipped": 1}));
+    assert_eq!(dq.run("parked discard t --all").exits(0).out, "discarded 1\n");
+    assert_eq!((dq.all("list t").len(), dq.all("parked list t").len()), (3, 0));
+    assert_eq!(dq.one("get t 1")["payload"], "new");
+}
