@@ -15,7 +15,12 @@ use crate::store::{Claim, Hint, Reply, Timed, Timestamp};
 const POLL_SPACING: u32 = 20;
 
 pub(super) async fn keep(station: Arc<Station>) {
-    let watch = futures::future::join(follow_hints(&station), poll_for_safety(&station));
+    let follow = async {
+        if let Err(panic) = crate::panics::catch_async(follow_hints(&station)).await {
+            tracing::error!(topic = %station.topic(), error = ?panic, "the store's hints panicked; polling instead");
+        }
+    };
+    let watch = futures::future::join(follow, poll_for_safety(&station));
     station.shared.stopping.run_until_cancelled(watch).await;
 }
 
@@ -58,7 +63,10 @@ async fn look(station: &Station) -> Reply<Option<Timestamp>> {
     let reply = station.client().once("claim", |store| store.claim(station.topic(), &claim)).await;
     station.tally.note(Activity::Background, reply.as_ref().err());
     let Timed { now, value } = reply?;
-    station.outlook.merge(value.next.map_or(Known::NOTHING, Known::due_at));
+    // What is due may be an assignment whose hint was lost, and that must not wait for the scheduler.
+    let has_assignments =
+        !station.client().capabilities.lossless && value.next.is_some_and(|next| next <= now);
+    station.outlook.merge(Known { has_assignments, ..value.next.map_or(Known::NOTHING, Known::due_at) });
     // Even with no news, the store's clock may have stepped under a sleeping poller.
     station.outlook.changed.notify_one();
     Ok(Timed::new(now, value.next))
