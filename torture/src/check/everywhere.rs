@@ -1,0 +1,42 @@
+//! An `everywhere` broadcast reaches each healthy worker, once.
+
+use super::index::Index;
+use super::{Report, Rule};
+use crate::history::{Call, Model, micros};
+
+pub(super) fn check(index: &Index<'_>, report: &mut Report) {
+    // After this long without a fault, a worker is surely in the node list.
+    let recovery = micros(index.setup.heartbeat * 2 + index.setup.store_timeout);
+    for (&message, origin) in &index.origins {
+        if !matches!(origin.call, Call::Send { model: Model::Everywhere, .. }) {
+            continue;
+        }
+        let holds = index.holds_of(message);
+        let delivered = holds.clone().filter(|hold| !hold.runs.is_empty());
+        let fan_outs = delivered.clone().filter(|hold| hold.claim.id == origin.id);
+        let Some(from) = fan_outs.map(|hold| hold.claim.now).min() else { continue };
+        // A holder's view of the nodes may be as late as its store timeout allows.
+        let until =
+            holds.clone().map(|hold| hold.seen).max().unwrap_or(from) + micros(index.setup.store_timeout);
+        let is_parked = holds.clone().any(|hold| hold.park.is_some());
+        let is_calm = origin.is_clean
+            && !is_parked
+            && holds.clone().all(|hold| !index.is_disturbed(hold.process, hold.claim.now, until));
+        for (&process, &(node, joined)) in &index.workers {
+            let mut own = delivered.clone().filter(|hold| hold.process == process);
+            let times = own.clone().count();
+            let is_healthy =
+                joined < from && !index.is_disturbed(process, from.saturating_sub(recovery), until);
+            let (rule, what) = if times == 0 && is_healthy && !is_parked {
+                (Rule::Lost, "never reached")
+            } else if times > 1 && is_calm {
+                (Rule::Repeat, "ran twice on")
+            } else if own.any(|hold| hold.claim.id != origin.id && !hold.claim.id.ends_with(node)) {
+                (Rule::Repeat, "had another node's copy run on")
+            } else {
+                continue;
+            };
+            report.flag(rule, origin.topic, origin.id, format!("message {message} {what} process {process}"));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Calls, holds and faults, each put together from its entries.
+
+use dq_core::Unacked;
+
+use crate::history::{
+    Action, Answer, Call, Claim, Ending, LISTENERS, Micros, ProcessId, Role, Setup, Start, Topic, micros,
+};
+
+/// A producer's call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Request<'a> {
+    pub topic: Topic,
+    pub id: &'a str,
+    pub call: &'a Call,
+    pub answer: Answer,
+    pub began: Micros,
+    /// The last moment at which the store may have applied it.
+    pub until: Micros,
+    /// It met no fault, so it was applied once and its answer tells all.
+    pub is_clean: bool,
+}
+
+impl Request<'_> {
+    pub(super) fn may_fall_in(&self, from: Micros, until: Micros) -> bool {
+        self.began <= until && from <= self.until
+    }
+
+    pub(super) fn surely_falls_in(&self, from: Micros, until: Micros) -> bool {
+        self.is_clean && from < self.began && self.until < until
+    }
+
+    pub(super) fn may_have(&self, answer: Answer) -> bool {
+        self.answer == answer || !self.is_clean
+    }
+
+    /// Whether it asks for the end of whatever message has its id.
+    pub(super) fn evicts(&self) -> bool {
+        matches!(self.call, Call::Cancel | Call::Send { if_absent: false, .. })
+    }
+}
+
+/// One record in one worker's hands.
+#[derive(Debug)]
+pub(super) struct Hold<'a> {
+    pub claim: &'a Claim,
+    pub process: ProcessId,
+    /// When the claim's reply was seen. The claim took effect between `claim.now` and this.
+    pub seen: Micros,
+    pub runs: Vec<Run<'a>>,
+    pub action: Option<Action>,
+    pub park: Option<&'a str>,
+    pub unanswered: u32,
+    pub applied: bool,
+    pub confirmed: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Run<'a> {
+    pub start: &'a Start,
+    pub began: Micros,
+    pub end: Option<(Micros, Ending)>,
+}
+
+impl Run<'_> {
+    pub(super) fn ending(&self) -> Option<Ending> {
+        self.end.map(|(_, ending)| ending)
+    }
+
+    pub(super) fn may_have_timed_out(&self, setup: &Setup) -> bool {
+        let ran_out = |ended| setup.timeout.is_some_and(|timeout| ended >= self.began + micros(timeout));
+        matches!(self.end, Some((ended, Ending::Dropped)) if ran_out(ended))
+    }
+
+    fn has_had_its_turn(&self, setup: &Setup) -> bool {
+        self.ending().is_some_and(|ending| ending != Ending::Dropped) || self.may_have_timed_out(setup)
+    }
+}
+
+impl Hold<'_> {
+    pub(super) fn may_be_applied(&self) -> bool {
+        self.applied || self.unanswered > 0
+    }
+
+    pub(super) fn ending(&self) -> Option<Ending> {
+        self.runs.first()?.ending()
+    }
+
+    /// Whether its message, segment or occurrence is over: handled, parked, or discarded as asked.
+    pub(super) fn concludes(&self, setup: &Setup) -> bool {
+        let Some(run) = self.runs.first() else { return self.park.is_some() };
+        let by_its_runs = match (run.start.role, run.ending()) {
+            (Role::Listener(_), _) => {
+                self.runs.iter().filter(|run| run.has_had_its_turn(setup)).count() == usize::from(LISTENERS)
+            }
+            (_, Some(Ending::Unacked)) => setup.unacked == Unacked::Discard,
+            (_, ending) => matches!(ending, Some(Ending::Done | Ending::Finish | Ending::Discard)),
+        };
+        by_its_runs || self.park.is_some()
+    }
+}
+
+/// Stretches of time, for asking whether one of them touches another.
+#[derive(Debug, Default)]
+pub(super) struct Spans(Vec<(Micros, Micros)>);
+
+impl Spans {
+    pub(super) fn add(&mut self, from: Micros, until: Micros) {
+        self.0.push((from, until));
+    }
+
+    /// Sorts them, and stretches each to the furthest end so far. Call it before `touch`.
+    pub(super) fn seal(&mut self) {
+        self.0.sort_unstable();
+        let mut furthest = 0;
+        for (_, until) in &mut self.0 {
+            furthest = furthest.max(*until);
+            *until = furthest;
+        }
+    }
+
+    pub(super) fn touch(&self, from: Micros, until: Micros) -> bool {
+        self.0[..self.0.partition_point(|span| span.0 <= until)].last().is_some_and(|span| span.1 >= from)
+    }
+}

@@ -1,0 +1,34 @@
+//! Judging a history.
+//!
+//! The checker knows the promises and nothing of how dq-core keeps them. It sorts the claims of each record into a
+//! chain, and walks along it with bounds on what the record may be. Where the history leaves a doubt, such as a call
+//! that failed, dq gets the benefit of it.
+
+mod budget;
+mod chain;
+mod endings;
+mod everywhere;
+mod facts;
+mod holders;
+mod index;
+mod report;
+mod steps;
+
+use self::index::Index;
+pub use self::report::{Report, Rule, Totals, Violation};
+use crate::history::History;
+
+/// Holds a finished run against every [`Rule`].
+pub fn check(history: &History) -> Report {
+    let mut report = Report::default();
+    let index = Index::of(history, &mut report);
+    let chains = index.chains();
+    for chain in &chains {
+        chain::walk(&index, chain, &mut report);
+        endings::check_chain(&index, chain, &mut report);
+    }
+    endings::check_parked(&index, &mut report);
+    everywhere::check(&index, &mut report);
+    holders::check(&index, &mut report);
+    report
+}

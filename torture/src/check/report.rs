@@ -1,0 +1,115 @@
+//! What the checker finds.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::history::{FaultKind, Topic};
+
+/// A promise that a history can break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// No handler starts before the time that a send, a reschedule, a retry or a schedule asked for.
+    Early,
+    /// Every stored message is handled, parked, replaced, cancelled, or discarded by a rule that says so.
+    Lost,
+    /// A record has one holder at a time, and one that has lost it changes nothing.
+    StaleHolder,
+    /// Segments run in order, with none left out and no drift.
+    Order,
+    /// A message gets the retries, renewals, deliveries and final handler that it is due, and no more.
+    Budget,
+    /// Occurrences of a series keep to its schedule, and neither overlap nor double.
+    Series,
+    /// Nothing runs twice, unless a fault explains it.
+    Repeat,
+    /// A message that was cancelled or replaced is not taken again.
+    Revived,
+    /// Once faults stop, the queue empties.
+    Drain,
+}
+
+/// One breach of a rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// The record's topic.
+    pub topic: Topic,
+    /// The record's id.
+    pub id: String,
+    /// What happened.
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {:?} {}: {}", self.rule, self.topic, self.id, self.detail)
+    }
+}
+
+/// The verdict on a history.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// Empty if all is well.
+    pub violations: Vec<Violation>,
+    /// How much happened.
+    pub totals: Totals,
+}
+
+impl Report {
+    pub(super) fn flag(&mut self, rule: Rule, topic: Topic, id: &str, detail: impl Into<String>) {
+        self.totals.lost += u64::from(rule == Rule::Lost);
+        self.totals.early += u64::from(rule == Rule::Early);
+        self.totals.violations += 1;
+        self.violations.push(Violation { rule, topic, id: id.into(), detail: detail.into() });
+    }
+}
+
+/// Counts, over one history or many.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    /// Histories.
+    pub runs: u64,
+    /// Sends and series that the store confirmed.
+    pub messages: u64,
+    /// Claims that started a handler, a final handler or listeners.
+    pub deliveries: u64,
+    /// Deliveries that were made again because the one before was cut off or not settled.
+    pub repeats: u64,
+    /// Copies that were parked.
+    pub parked: u64,
+    /// Faults, by kind.
+    pub faults: BTreeMap<FaultKind, u64>,
+    /// Violations of [`Rule::Lost`].
+    pub lost: u64,
+    /// Violations of [`Rule::Early`].
+    pub early: u64,
+    /// Violations of any rule.
+    pub violations: u64,
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.runs += other.runs;
+        self.messages += other.messages;
+        self.deliveries += other.deliveries;
+        self.repeats += other.repeats;
+        self.parked += other.parked;
+        self.lost += other.lost;
+        self.early += other.early;
+        self.violations += other.violations;
+        for (kind, count) in &other.faults {
+            *self.faults.entry(*kind).or_default() += count;
+        }
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { runs, messages, deliveries, repeats, parked, faults, lost, early, violations } = self;
+        let faults: Vec<_> = faults.iter().map(|(kind, count)| format!("{kind:?} {count}")).collect();
+        writeln!(f, "runs        {runs}\nmessages    {messages}\ndeliveries  {deliveries}")?;
+        writeln!(f, "repeats     {repeats}\nparked      {parked}\nfaults      {}", faults.join(", "))?;
+        write!(f, "lost        {lost}\nearly       {early}\nviolations  {violations}")
+    }
+}

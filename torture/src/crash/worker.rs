@@ -1,0 +1,58 @@
+//! A worker process.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use dq_core::Queue;
+use fastrand::Rng;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Backend, SETUP};
+use crate::history::{FaultKind, ProcessId};
+use crate::journal::Journal;
+use crate::tap::{SLOW, Tap};
+use crate::workload::{Habits, start_worker};
+
+const HABITS: Habits = Habits {
+    concurrency: 64,
+    grace: Duration::from_millis(200),
+    poll_interval: Duration::from_millis(300),
+    trouble: 16,
+    longest_run: Duration::from_secs(2),
+};
+
+/// Works on the store at a loopback `port` until `SIGTERM`, and writes its history into `directory`.
+pub fn work(
+    backend: Backend,
+    port: u16,
+    process: ProcessId,
+    seed: u64,
+    directory: &Path,
+) -> anyhow::Result<()> {
+    let journal = Journal::real(process, File::create(directory.join(format!("worker-{process}.jsonl")))?);
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::spawn(note_stalls(journal.clone()));
+        let store = Tap::for_worker(backend.connect(port).await?, journal.clone());
+        let queue = Queue::builder(store).store_timeout(SETUP.store_timeout).build()?;
+        let worker = start_worker(&queue, &SETUP, HABITS, &journal, Rng::with_seed(seed)).await;
+        println!("ready");
+        terminate.recv().await;
+        worker.shutdown().await;
+        Ok(())
+    })
+}
+
+/// A busy machine can hold a process up as a freeze does.
+async fn note_stalls(journal: Journal) {
+    let mut last = journal.now();
+    loop {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let now = journal.now();
+        if now > last + SLOW {
+            journal.fault_since(FaultKind::Slow, last);
+        }
+        last = now;
+    }
+}

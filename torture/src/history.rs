@@ -1,0 +1,237 @@
+//! What producers, handlers and stores did, and what was done to them.
+//!
+//! Each process writes down only what it sees, before it acts on it. So a history stays true when a process is
+//! killed: a run may lack its end, and a settlement its answer.
+
+use std::time::Duration;
+
+use dq_core::Unacked;
+use serde::{Deserialize, Serialize};
+
+/// Microseconds: a length of time, or a time on the store's clock, which all processes share.
+pub type Micros = u64;
+/// A producer, or a worker from its start to its end.
+pub type ProcessId = u32;
+/// Tells apart the messages that have one id. Every send has its own, in its payload.
+pub type MessageId = u64;
+/// One record taken by one claim. Handlers find it in their payload.
+pub type HoldId = u64;
+
+/// How many listeners each worker has on [`Topic::Events`].
+pub const LISTENERS: u8 = 2;
+
+/// All that the checker knows of a run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct History {
+    /// The settings that all workers share.
+    pub setup: Setup,
+    /// The entries. Those of one process are in the order in which they happened.
+    pub entries: Vec<Entry>,
+}
+
+/// The settings that decide what is right. Those without a comment are dq's own, of the same name.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub struct Setup {
+    pub lease: Duration,
+    pub timeout: Option<Duration>,
+    pub retries: u32,
+    pub retry_after: Duration,
+    pub renewals: u32,
+    pub renew_after: Duration,
+    pub max_deliveries: u32,
+    pub retry_segments: bool,
+    pub unacked: Unacked,
+    pub heartbeat: Duration,
+    pub store_timeout: Duration,
+    /// Whether the handlers' routes have a final handler.
+    pub has_final_handler: bool,
+    /// How long after a troubled call has returned the store may still apply it.
+    pub linger: Duration,
+    /// Whether claims whose replies were lost are in the history too.
+    pub sees_every_claim: bool,
+}
+
+/// One line of a history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// When it was written.
+    pub at: Micros,
+    /// Whom it is about.
+    pub process: ProcessId,
+    /// What happened.
+    pub event: Event,
+}
+
+/// Something that happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Event {
+    /// A producer's call returned. For a replay or a discard, `id` is the parked copy's key.
+    Called { began: Micros, topic: Topic, id: String, call: Call, answer: Answer },
+    /// A worker has started, under this node id.
+    Joined { node: String },
+    /// The store gave a record to a worker.
+    Claimed(Claim),
+    /// A handler began.
+    Started(Start),
+    /// A handler ended, or is about to use its `Ack`.
+    Ended { hold: HoldId, role: Role, ending: Ending },
+    /// An `Ack` said that the store had confirmed it.
+    Confirmed { hold: HoldId },
+    /// A settlement is on its way to the store. `park` is the key of the copy that it parks.
+    Settling { hold: HoldId, action: Action, park: Option<String> },
+    /// The store answered a settlement.
+    Settled { hold: HoldId, applied: bool },
+    /// A worker replaced or removed a record without a lease, at `now`.
+    Overwrote { topic: Topic, id: String, now: Micros },
+    /// Something went wrong for this process, or for all if it is the server.
+    Fault { kind: FaultKind, from: Micros, until: Micros },
+    /// A record was still there at the end.
+    Left { topic: Topic, id: String, parked: bool },
+}
+
+/// The workload's topics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Topic {
+    /// Its handler returns an outcome.
+    Jobs,
+    /// Its handler uses an `Ack`.
+    Manual,
+    /// It has listeners.
+    Events,
+}
+
+/// What a producer asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Call {
+    Send { message: MessageId, delay: Micros, model: Model, if_absent: bool },
+    Repeat { message: MessageId, period: Micros },
+    Cancel,
+    Reschedule { delay: Micros },
+    Replay { message: MessageId },
+    Discard,
+}
+
+/// How a sent message is delivered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Model {
+    /// Once, to a handler or to one worker's listeners.
+    Single,
+    /// Once for each of these offsets.
+    Segmented(Vec<Micros>),
+    /// To the listeners of every worker.
+    Everywhere,
+}
+
+/// What a call came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// It stored a message under a free id.
+    Created,
+    /// It replaced, removed or moved a message.
+    Changed,
+    /// It left a message as it was.
+    Kept,
+    /// It found no message.
+    NotFound,
+    /// It failed, and may have been applied.
+    Failed,
+}
+
+/// A record as a claim took it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Claim {
+    pub hold: HoldId,
+    /// The store's time.
+    pub now: Micros,
+    pub topic: Topic,
+    /// The record's id, which on a copy is not the message's.
+    pub id: String,
+    pub message: MessageId,
+    pub stamp: u64,
+    pub revision: u32,
+}
+
+/// What a handler was told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Start {
+    pub hold: HoldId,
+    pub role: Role,
+    pub due: Micros,
+    pub planned: Micros,
+    pub attempt: u32,
+    pub segment: Option<usize>,
+}
+
+/// Which of a route's functions ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Role {
+    Handler,
+    Listener(u8),
+    Final,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Ending {
+    Done,
+    Finish,
+    Renew,
+    /// With an error or a panic.
+    Failed,
+    Permanent,
+    Unacked,
+    /// The worker dropped it, for its timeout or a shutdown.
+    Dropped,
+    /// A final handler's answer.
+    Park,
+    /// A final handler's answer.
+    Discard,
+}
+
+/// What a settlement does to its record. Extensions are left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Action {
+    Remove,
+    WaitUntil(Micros),
+    WaitAWhile,
+    Assign,
+}
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum FaultKind {
+    /// A worker was killed.
+    Kill,
+    /// A worker was shut down gracefully.
+    Shutdown,
+    /// A process was frozen, or cut off from the store, for a while.
+    Stall,
+    /// The server was killed and restarted. It may forget its last claims.
+    ServerRestart,
+    /// Connections were closed.
+    Cut,
+    /// Connections lost their bytes.
+    Swallow,
+    /// A call was applied, and its reply lost.
+    LostReply,
+    /// A call failed.
+    FailedCall,
+    /// A call, or a whole process, was slow.
+    Slow,
+    /// The store answered busy.
+    Busy,
+    /// A hint was lost or repeated. That excuses nothing.
+    Hint,
+}
+
+pub(crate) fn micros(duration: Duration) -> Micros {
+    duration.as_micros() as Micros
+}

@@ -1,0 +1,84 @@
+//! Where a process writes its part of the history.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::history::{Entry, Event, FaultKind, Micros, ProcessId, micros};
+
+#[derive(Clone)]
+pub(crate) struct Journal {
+    pub process: ProcessId,
+    book: Arc<Book>,
+}
+
+enum Book {
+    /// On tokio's clock, which read `Instant` at `Micros`.
+    Simulated(Mutex<Vec<Entry>>, Instant, Micros),
+    /// On the system's clock. Each line is written at once, so that a kill loses none.
+    Real(Mutex<File>),
+}
+
+impl Journal {
+    pub(crate) fn simulated(start: SystemTime) -> Self {
+        Self { process: 0, book: Arc::new(Book::Simulated(Mutex::default(), Instant::now(), time(start))) }
+    }
+
+    pub(crate) fn real(process: ProcessId, file: File) -> Self {
+        Self { process, book: Arc::new(Book::Real(Mutex::new(file))) }
+    }
+
+    /// The same book, for entries about another process.
+    pub(crate) fn about(&self, process: ProcessId) -> Self {
+        Self { process, book: self.book.clone() }
+    }
+
+    pub(crate) fn now(&self) -> Micros {
+        match &*self.book {
+            Book::Simulated(_, started, start) => start + micros(started.elapsed()),
+            Book::Real(_) => time(SystemTime::now()),
+        }
+    }
+
+    pub(crate) fn write(&self, event: Event) {
+        let entry = Entry { at: self.now(), process: self.process, event };
+        match &*self.book {
+            Book::Simulated(entries, ..) => entries.lock().push(entry),
+            Book::Real(file) => {
+                let mut line = serde_json::to_vec(&entry).expect("entries are plain data");
+                line.push(b'\n');
+                file.lock().write_all(&line).expect("cannot write the history");
+            }
+        }
+    }
+
+    /// Notes a fault that begins now.
+    pub(crate) fn fault(&self, kind: FaultKind, length: Duration) {
+        let from = self.now();
+        self.write(Event::Fault { kind, from, until: from.saturating_add(micros(length)) });
+    }
+
+    /// Notes a fault that ends now.
+    pub(crate) fn fault_since(&self, kind: FaultKind, from: Micros) {
+        self.write(Event::Fault { kind, from, until: self.now() });
+    }
+
+    /// Takes the entries that are kept in memory.
+    pub(crate) fn take(&self) -> Vec<Entry> {
+        match &*self.book {
+            Book::Simulated(entries, ..) => std::mem::take(&mut entries.lock()),
+            Book::Real(_) => Vec::new(),
+        }
+    }
+}
+
+/// The length of a fault from which its process never recovers.
+pub(crate) const FOR_GOOD: Duration = Duration::from_hours(24 * 365);
+
+pub(crate) fn time(time: SystemTime) -> Micros {
+    micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+}

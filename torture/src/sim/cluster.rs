@@ -1,0 +1,150 @@
+//! The simulated processes, and what befalls them.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use dq_core::{Queue, Worker};
+use dq_memory::MemoryStore;
+use dq_testkit::{Fault, Faults, FaultyStore, Injection};
+use fastrand::Rng;
+use tokio::time::{Instant, sleep};
+
+use super::scenario::{LATENCY, Scenario};
+use crate::history::{FaultKind, ProcessId};
+use crate::journal::{FOR_GOOD, Journal};
+use crate::tap::Tap;
+use crate::workload::{Producer, millis, one_of, start_worker};
+
+pub(super) struct Cluster {
+    pub journal: Journal,
+    scenario: Scenario,
+    store: MemoryStore,
+    random: Rng,
+    processes: ProcessId,
+    workers: Vec<(Worker, Process)>,
+    producers: Vec<Process>,
+}
+
+#[derive(Clone)]
+struct Process {
+    queue: Queue,
+    journal: Journal,
+    faults: Faults,
+}
+
+impl Cluster {
+    pub(super) async fn start(scenario: Scenario, random: Rng) -> Self {
+        let start = UNIX_EPOCH + Duration::from_secs(1_000_000_000);
+        let (journal, store) = (Journal::simulated(start), MemoryStore::starting_at(start));
+        let mut cluster = Self {
+            journal,
+            scenario,
+            store,
+            random,
+            processes: 0,
+            workers: Vec::new(),
+            producers: Vec::new(),
+        };
+        for _ in 0..cluster.scenario.workers {
+            cluster.add_worker().await;
+        }
+        cluster
+    }
+
+    /// The tap is behind the faults, so it also sees what the process never hears of.
+    fn process(&mut self, tap: fn(MemoryStore, Journal) -> Tap) -> Process {
+        self.processes += 1;
+        let journal = self.journal.about(self.processes);
+        let store = FaultyStore::new(tap(self.store.clone(), journal.clone()), self.random.u64(..));
+        let (faults, timeout, witness) = (store.faults(), self.scenario.setup.store_timeout, journal.clone());
+        faults.observe(move |injection| {
+            if let Some((kind, length)) = describe(injection, timeout) {
+                witness.fault(kind, length);
+            }
+        });
+        let queue = Queue::builder(store).seed(self.random.u64(..)).store_timeout(timeout).build();
+        Process { queue: queue.expect("the settings are valid"), journal, faults }
+    }
+
+    async fn add_worker(&mut self) {
+        let process = self.process(Tap::for_worker);
+        let (setup, habits) = (&self.scenario.setup, self.scenario.habits(&mut self.random));
+        let worker = start_worker(&process.queue, setup, habits, &process.journal, self.random.fork()).await;
+        self.scenario.set_rates(&process.faults, &mut self.random);
+        self.workers.push((worker, process));
+    }
+
+    pub(super) fn producer(&mut self) -> Producer {
+        let producer = self.inspector();
+        let process = self.producers.last().expect("it was just added");
+        self.scenario.set_rates(&process.faults, &mut self.random);
+        producer
+    }
+
+    /// A producer that meets no faults.
+    pub(super) fn inspector(&mut self) -> Producer {
+        let process = self.process(Tap::for_producer);
+        self.producers.push(process.clone());
+        Producer { queue: process.queue, journal: process.journal, mix: self.scenario.mix }
+    }
+
+    /// Kills, shuts down and stalls workers for the length of the scenario.
+    pub(super) async fn suffer(&mut self) {
+        let end = Instant::now() + self.scenario.length;
+        while self.scenario.has_faults && Instant::now() < end {
+            sleep(millis(&mut self.random, 0..=600)).await;
+            let victim = self.random.usize(..self.workers.len());
+            match self.random.u8(..4) {
+                0 => self.kill(victim),
+                1 => self.shut_down(victim),
+                _ => self.stall(victim).await,
+            }
+            if self.workers.len() < self.scenario.workers {
+                sleep(millis(&mut self.random, 0..=100)).await;
+                self.add_worker().await;
+            }
+        }
+    }
+
+    fn kill(&mut self, victim: usize) {
+        let (worker, process) = self.workers.swap_remove(victim);
+        process.journal.fault(FaultKind::Kill, FOR_GOOD);
+        process.faults.observe(|_| {}).start_outage(Fault::Hang);
+        drop(worker);
+    }
+
+    fn shut_down(&mut self, victim: usize) {
+        let (worker, process) = self.workers.swap_remove(victim);
+        process.journal.fault(FaultKind::Shutdown, FOR_GOOD);
+        tokio::spawn(async move { worker.shutdown().await });
+    }
+
+    /// Its handlers run on, and often outlive their leases.
+    async fn stall(&mut self, victim: usize) {
+        let process = &self.workers[victim].1;
+        let length = self.scenario.setup.lease * self.random.u32(1..=4) / 2;
+        process.journal.fault(FaultKind::Stall, length);
+        process.faults.start_outage(one_of(&mut self.random, &[Fault::Hang, Fault::Unavailable]));
+        sleep(length).await;
+        process.faults.end_outage();
+    }
+
+    pub(super) fn heal(&self) {
+        for process in self.workers.iter().map(|(_, process)| process).chain(&self.producers) {
+            process.faults.heal();
+        }
+    }
+}
+
+/// The kind of an injected fault, and how long its caller suffers from it.
+fn describe(injection: &Injection, timeout: Duration) -> Option<(FaultKind, Duration)> {
+    let Injection::Call { fault, .. } = injection else { return Some((FaultKind::Hint, Duration::ZERO)) };
+    Some(match *fault {
+        LATENCY => return None,
+        Fault::Hang => (FaultKind::Swallow, timeout),
+        Fault::HangAfter => (FaultKind::LostReply, timeout),
+        Fault::LoseReply => (FaultKind::LostReply, Duration::ZERO),
+        Fault::Delay(delay) | Fault::DelayReply(delay) => (FaultKind::Slow, delay),
+        Fault::Busy => (FaultKind::Busy, Duration::ZERO),
+        _ => (FaultKind::FailedCall, Duration::ZERO),
+    })
+}

@@ -1,0 +1,194 @@
+//! Random calls to a queue, and the wait for it to drain.
+
+use std::time::Duration;
+
+use dq_core::{PageRequest, Queue, Receipt, Replayed, Rescheduled, Result, Schedule, Sent};
+use fastrand::Rng;
+use tokio::time::{Instant, sleep};
+
+use super::{EVENTS, Ticket, millis, one_of};
+use crate::history::{Answer, Call, Event, MessageId, Model, Topic, micros};
+use crate::journal::Journal;
+
+const SERIES: [(Topic, &str); 2] = [(Topic::Jobs, "report"), (Topic::Manual, "sweep")];
+
+/// Out of a hundred calls, how many are of each kind. The rest are sends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mix {
+    pub cancels: f64,
+    pub reschedules: f64,
+    pub series: f64,
+    pub parked: f64,
+    pub pauses: f64,
+    /// Calls choose among this many ids of a topic, so that they meet each other's messages.
+    pub ids: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Producer {
+    pub queue: Queue,
+    pub journal: Journal,
+    pub mix: Mix,
+}
+
+impl Producer {
+    /// Makes one call. No two calls of a run have the same `number`, and the ids in use move on as it grows.
+    pub(crate) async fn act(self, number: MessageId, mut random: Rng) {
+        let (mix, random) = (self.mix, &mut random);
+        let topic = one_of(random, &[Topic::Jobs, Topic::Jobs, Topic::Manual, Topic::Events]);
+        let id = format!("m{}", number / 8 + random.u64(..mix.ids));
+        let mut roll = random.f64() * 100.0;
+        let mut falls_in = |share| {
+            roll -= share;
+            roll < 0.0
+        };
+        if falls_in(mix.cancels) {
+            self.cancel(topic, &id).await;
+        } else if falls_in(mix.reschedules) {
+            self.reschedule(topic, &id, millis(random, 0..=400)).await;
+        } else if falls_in(mix.series) {
+            self.tend_a_series(number, random).await;
+        } else if falls_in(mix.parked) {
+            self.tend_a_parked_message(topic, random).await;
+        } else if falls_in(mix.pauses) {
+            // The drain resumes what a failure here leaves paused.
+            let _ = self.queue.pause(&topic.typed()).await;
+            sleep(millis(random, 0..=400)).await;
+            let _ = self.queue.resume(&topic.typed()).await;
+        } else {
+            let id = if random.u8(..3) == 0 { format!("only{number}") } else { id };
+            self.send(topic, &id, number, random).await;
+        }
+    }
+
+    async fn record(&self, topic: Topic, id: &str, call: Call, answer: impl Future<Output = Result<Answer>>) {
+        let began = self.journal.now();
+        let answer = answer.await.unwrap_or(Answer::Failed);
+        self.journal.write(Event::Called { began, topic, id: id.into(), call, answer });
+    }
+
+    async fn send(&self, topic: Topic, id: &str, message: MessageId, random: &mut Rng) {
+        let delay = if random.u8(..4) == 0 { Duration::ZERO } else { millis(random, 1..=400) };
+        let (if_absent, is_plain, ticket) = (random.u8(..6) == 0, random.u8(..3) > 0, Ticket::new(message));
+        let (model, sending) = if topic == Topic::Events {
+            let send = self.queue.broadcast(&EVENTS, &ticket).id(id).after(delay);
+            let send = if if_absent { send.if_absent() } else { send };
+            if is_plain {
+                (Model::Single, send.into_future())
+            } else {
+                (Model::Everywhere, send.everywhere().into_future())
+            }
+        } else {
+            let send = self.queue.send(&topic.typed(), &ticket).id(id).after(delay);
+            let send = if if_absent { send.if_absent() } else { send };
+            if is_plain {
+                (Model::Single, send.into_future())
+            } else {
+                let offsets = [0..=50, 51..=150, 151..=400].map(|range| millis(random, range));
+                (Model::Segmented(offsets.map(micros).into()), send.segments(offsets).into_future())
+            }
+        };
+        let call = Call::Send { message, delay: micros(delay), model, if_absent };
+        self.record(topic, id, call, async { sending.await.map(answer_of) }).await;
+    }
+
+    async fn cancel(&self, topic: Topic, id: &str) {
+        let cancel = async { Ok(found(self.queue.cancel(&topic.typed(), id).await?.was_found())) };
+        self.record(topic, id, Call::Cancel, cancel).await;
+    }
+
+    async fn reschedule(&self, topic: Topic, id: &str, delay: Duration) {
+        let reschedule = async {
+            Ok(match self.queue.reschedule(&topic.typed(), id).after(delay).await? {
+                Rescheduled::Moved(_) => Answer::Changed,
+                Rescheduled::NotFound => Answer::NotFound,
+                _ => Answer::Kept,
+            })
+        };
+        self.record(topic, id, Call::Reschedule { delay: micros(delay) }, reschedule).await;
+    }
+
+    async fn tend_a_series(&self, message: MessageId, random: &mut Rng) {
+        let (topic, id) = one_of(random, &SERIES);
+        match random.u8(..10) {
+            0 => self.cancel(topic, id).await,
+            1 => self.reschedule(topic, id, millis(random, 0..=200)).await,
+            _ => {
+                let period = millis(random, 50..=300);
+                let repeat = async {
+                    let (schedule, ticket) = (Schedule::every(period)?, Ticket::new(message));
+                    self.queue.repeat(&topic.typed(), id, schedule, &ticket).await.map(answer_of)
+                };
+                self.record(topic, id, Call::Repeat { message, period: micros(period) }, repeat).await;
+            }
+        }
+    }
+
+    async fn tend_a_parked_message(&self, topic: Topic, random: &mut Rng) {
+        let typed = topic.typed();
+        let Ok(page) = self.queue.parked(&typed, &PageRequest::first(8)).await else { return };
+        let Some(parked) = random.choice(page.items) else { return };
+        let key = parked.key.as_str();
+        if random.u8(..4) == 0 {
+            let discard = async { self.queue.discard(&typed, key).await.map(found) };
+            return self.record(topic, key, Call::Discard, discard).await;
+        }
+        let message = parked.message.payload().expect("a parked payload is readable").message();
+        let replay = async {
+            Ok(match self.queue.replay(&typed, key).await? {
+                Replayed::Requeued(_) => Answer::Created,
+                Replayed::NotFound => Answer::NotFound,
+                _ => Answer::Kept,
+            })
+        };
+        self.record(topic, key, Call::Replay { message }, replay).await;
+    }
+
+    /// Ends the series and the pauses, waits until nothing is live, and writes down what is left.
+    pub(crate) async fn drain(&self, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        for (topic, id) in SERIES {
+            self.cancel(topic, id).await;
+        }
+        for topic in Topic::ALL.map(Topic::typed) {
+            if self.queue.stats(&topic).await?.paused {
+                self.queue.resume(&topic).await?;
+            }
+        }
+        for topic in Topic::ALL {
+            let typed = topic.typed();
+            let live = loop {
+                let live = self.queue.list(&typed, &PageRequest::first(20)).await?.items;
+                if live.is_empty() || Instant::now() > deadline {
+                    break live;
+                }
+                sleep(Duration::from_millis(200)).await;
+            };
+            for message in live {
+                self.journal.write(Event::Left { topic, id: message.id().to_string(), parked: false });
+            }
+            let mut request = PageRequest::first(500);
+            loop {
+                let page = self.queue.parked(&typed, &request).await?;
+                for copy in page.items {
+                    self.journal.write(Event::Left { topic, id: copy.key.to_string(), parked: true });
+                }
+                let Some(next) = page.next else { break };
+                request.after = Some(next);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn found(found: bool) -> Answer {
+    if found { Answer::Changed } else { Answer::NotFound }
+}
+
+fn answer_of(receipt: Receipt) -> Answer {
+    match receipt.outcome {
+        Sent::Created => Answer::Created,
+        Sent::Replaced => Answer::Changed,
+        _ => Answer::Kept,
+    }
+}

@@ -1,0 +1,116 @@
+//! Starting a worker with the shared setup, and habits of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dq_core::{
+    Candidate, Cluster, Cron, LeastLoaded, LoadBalancer, NodeId, Pick, Queue, Random, RoundRobin, Sticky,
+    Ticker, Worker, WorkerBuilder,
+};
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use super::handlers::Handlers;
+use super::{EVENTS, millis};
+use crate::history::{Event, LISTENERS, Setup, Topic};
+use crate::journal::Journal;
+
+/// What may differ between workers without changing what is right.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Habits {
+    pub concurrency: usize,
+    pub grace: Duration,
+    pub poll_interval: Duration,
+    /// One message in this many is troublesome: slow, or apt to fail.
+    pub trouble: u64,
+    pub longest_run: Duration,
+}
+
+pub(crate) async fn start_worker(
+    queue: &Queue,
+    setup: &Setup,
+    habits: Habits,
+    journal: &Journal,
+    mut random: Rng,
+) -> Worker {
+    let handlers = Handlers {
+        journal: journal.clone(),
+        random: Arc::new(Mutex::new(random.fork())),
+        trouble: habits.trouble,
+        longest_run: habits.longest_run,
+    };
+    let mut builder = configure(queue.worker(), setup)
+        .concurrency(habits.concurrency)
+        .grace(habits.grace)
+        .poll_interval(habits.poll_interval)
+        .hand_back(random.u8(..5) > 0);
+    let (automatic, manual) = (handlers.clone(), handlers.clone());
+    for mut route in [
+        Topic::Jobs.typed().handle(move |delivery| automatic.handle(delivery)),
+        Topic::Manual.typed().handle_manual(move |delivery, ack| manual.handle_manual(delivery, ack)),
+    ] {
+        if setup.has_final_handler {
+            let handlers = handlers.clone();
+            route = route.on_final(move |delivery, _| handlers.on_final(delivery));
+        }
+        builder = builder.route(route);
+    }
+    for listener in 0..LISTENERS {
+        let handlers = handlers.clone();
+        builder = builder.route(EVENTS.listen(move |delivery| handlers.listen(delivery, listener)));
+    }
+    let builder = with_balancer(with_scheduler(builder, &mut random), &mut random);
+    let worker = builder.start().await.expect("the settings are valid");
+    journal.write(Event::Joined { node: worker.node().id().to_string() });
+    worker
+}
+
+fn configure(builder: WorkerBuilder, setup: &Setup) -> WorkerBuilder {
+    let builder = if setup.retry_segments { builder.retry_segments() } else { builder };
+    builder
+        .lease(setup.lease)
+        .assignment(setup.lease)
+        .timeout(setup.timeout.unwrap_or_default())
+        .retries(setup.retries)
+        .retry_after(setup.retry_after)
+        .renewals(setup.renewals)
+        .renew_after(setup.renew_after)
+        .max_deliveries(setup.max_deliveries)
+        .unacked(setup.unacked)
+        .heartbeat(setup.heartbeat)
+}
+
+fn with_scheduler(builder: WorkerBuilder, random: &mut Rng) -> WorkerBuilder {
+    match random.u8(..12) {
+        0 | 1 => {
+            builder.scheduler(Ticker::every(millis(random, 60..=200)).batch_limit(random.usize(..4) * 50))
+        }
+        2 => builder.scheduler(Cron::new("* * * * * *".parse().expect("a valid schedule"))),
+        _ => builder,
+    }
+}
+
+fn with_balancer(builder: WorkerBuilder, random: &mut Rng) -> WorkerBuilder {
+    match random.u8(..10) {
+        0 => builder.balancer(RoundRobin::default()),
+        1 => builder.balancer(Random::seeded(random.u64(..))),
+        2 => builder.balancer(LeastLoaded::default()),
+        3 => builder.balancer(Sticky::by_id()),
+        4 => builder.balancer(Fickle(random.fork())),
+        _ => builder,
+    }
+}
+
+/// Puts messages off, and names a node that does not exist.
+#[derive(Clone)]
+struct Fickle(Rng);
+
+impl LoadBalancer for Fickle {
+    fn pick(&mut self, _: &Candidate<'_>, _: &Cluster<'_>) -> Pick {
+        match self.0.u8(..4) {
+            0 => Pick::Later(millis(&mut self.0, 0..=50)),
+            1 => Pick::Node(NodeId::new("nobody").expect("a valid name")),
+            _ => Pick::Here,
+        }
+    }
+}
