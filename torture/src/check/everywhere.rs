@@ -31,7 +31,7 @@ pub(super) fn check(index: &Index<'_>, report: &mut Report) {
                 (Rule::Lost, "never reached")
             } else if times > 1 && is_calm {
                 (Rule::Repeat, "ran twice on")
-            } else if own.any(|hold| hold.claim.id != origin.id && !hold.claim.id.ends_with(node)) {
+            } else if own.any(|hold| is_for_another(&hold.claim.id, node)) {
                 (Rule::Repeat, "had another node's copy run on")
             } else {
                 continue;
@@ -39,4 +39,9 @@ pub(super) fn check(index: &Index<'_>, report: &mut Report) {
             report.flag(rule, origin.topic, origin.id, format!("message {message} {what} process {process}"));
         }
     }
+}
+
+/// A copy's id ends in its node's. One that was parked and replayed has a plain key, and may run anywhere.
+fn is_for_another(id: &str, node: &str) -> bool {
+    id.split_once('#').is_some_and(|(_, owner)| owner != node)
 }

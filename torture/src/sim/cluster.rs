@@ -91,7 +91,7 @@ impl Cluster {
     pub(super) async fn suffer(&mut self) {
         let end = Instant::now() + self.scenario.length;
         while self.scenario.has_faults && Instant::now() < end {
-            sleep(millis(&mut self.random, 0..=600)).await;
+            sleep(millis(&mut self.random, 0..=400)).await;
             let victim = self.random.usize(..self.workers.len());
             match self.random.u8(..4) {
                 0 => self.kill(victim),

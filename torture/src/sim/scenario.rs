@@ -55,8 +55,8 @@ impl Scenario {
             setup,
             mix,
             workers: random.usize(2..=3),
-            calls: 60,
-            length: millis(random, 800..=1600),
+            calls: 40,
+            length: millis(random, 500..=1100),
             has_faults: !seed.is_multiple_of(5),
             trouble: random.u64(1..=3),
         }

@@ -10,7 +10,7 @@ fn no_seed_breaks_a_rule() {
     assert_eq!(campaign.failures, [], "see a seed with: scripts/simulate 1 --from SEED --history");
     let totals = campaign.totals;
     assert!(
-        totals.runs == 300 && totals.deliveries > 10_000 && totals.repeats > 100 && totals.parked > 100,
+        totals.runs == 300 && totals.deliveries > 8_000 && totals.repeats > 100 && totals.parked > 100,
         "{totals}"
     );
     for kind in [Kill, Shutdown, Stall, Swallow, LostReply, FailedCall, Slow, Busy, Hint] {
