@@ -6,9 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use dq_core::store::{
     Action, Capabilities, Claim, Claimed, Hint, NodeEntry, NodeUpdate, Put, PutResult, Record, Remove,
-    Removed, Reply, Settled, Settlement, Shelf, StatsRequest,
+    Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest,
 };
-use dq_core::{Id, Page, PageRequest, Stats, Store, TopicName};
+use dq_core::{Id, Page, PageRequest, Store, TopicName};
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
