@@ -1,9 +1,11 @@
-//! The conformance suite: a named case for every rule of [`Store`].
+//! The conformance suite: a named case for every rule of [`Store`], and for every message model and outcome of a
+//! whole queue that runs on it.
 //!
 //! A backend takes it with [`conformance!`](crate::conformance!). [`cases`] is for running them some other way.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a case fails as a test does")]
 
+mod app;
 mod cases;
 mod kit;
 

@@ -40,6 +40,8 @@ macro_rules! groups {
     };
 }
 
+mod balancing;
+mod broadcasts;
 mod calls;
 mod claim;
 mod hints;
@@ -48,15 +50,24 @@ mod marks;
 mod model;
 mod next;
 mod nodes;
+mod outcomes;
+mod parking;
 mod put;
 mod races;
+mod recovery;
+mod recurring;
 mod remove;
+mod scheduling;
+mod segments;
+mod sending;
 mod settle;
 mod stats;
 mod time;
 mod topics;
 
 groups! {
+    balancing => __balancing_tests,
+    broadcasts => __broadcasts_tests,
     calls => __calls_tests,
     claim => __claim_tests,
     hints => __hints_tests,
@@ -65,9 +76,16 @@ groups! {
     model => __model_tests,
     next => __next_tests,
     nodes => __nodes_tests,
+    outcomes => __outcomes_tests,
+    parking => __parking_tests,
     put => __put_tests,
     races => __races_tests,
+    recovery => __recovery_tests,
+    recurring => __recurring_tests,
     remove => __remove_tests,
+    scheduling => __scheduling_tests,
+    segments => __segments_tests,
+    sending => __sending_tests,
     settle => __settle_tests,
     stats => __stats_tests,
     time => __time_tests,
