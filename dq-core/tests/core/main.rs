@@ -1,0 +1,19 @@
+//! The queue and the worker from outside, on paused time, over the memory store and stores that fail.
+
+mod api;
+mod bad_input;
+mod balancing;
+mod crashes;
+mod defaults;
+mod logs;
+mod lost_replies;
+mod odd_stores;
+mod outages;
+mod rig;
+mod scale;
+mod scheduling;
+mod sending;
+mod shutdown;
+mod tampered;
+mod time;
+mod working;
