@@ -24,15 +24,16 @@ pub(crate) enum Command {
     },
     /// Make parked messages due now, with fresh retries
     #[command(after_help = "Example:\n  dq parked replay jobs --all")]
+    #[command(override_usage = "dq parked replay [OPTIONS] <TOPIC> <KEY|--all>")]
     Replay(Choice),
     /// Delete parked messages
     #[command(after_help = "Example:\n  dq parked discard jobs --all")]
+    #[command(override_usage = "dq parked discard [OPTIONS] <TOPIC> <KEY|--all>")]
     Discard(Choice),
 }
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("which").args(["key", "all"]).required(true))]
-#[command(override_usage = "dq parked <replay|discard> [OPTIONS] <TOPIC> <KEY|--all>")]
 pub(crate) struct Choice {
     /// The topic that they were parked in
     topic: TopicName,

@@ -41,7 +41,7 @@ impl Counted {
     }
 
     fn oldest_due(&self) -> Option<Millis> {
-        self.stats.oldest_due.map(|time| Millis(time.into()))
+        self.stats.oldest_due.map(Millis)
     }
 }
 

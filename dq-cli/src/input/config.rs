@@ -81,11 +81,13 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutTarget<'_, A> {
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
         while let Some(key) = self.map.next_key::<String>()? {
-            match key.as_str() {
-                "url" => self.config.url = self.map.next_value()?,
-                "namespace" => self.config.namespace = self.map.next_value()?,
+            let field = match key.as_str() {
+                "url" => &mut self.config.url,
+                "namespace" => &mut self.config.namespace,
                 _ => return seed.deserialize(StringDeserializer::new(key)).map(Some),
-            }
+            };
+            // A value that a template left blank is refused later, rather than lead to some other queue.
+            *field = Some(self.map.next_value::<Option<String>>()?.unwrap_or_default());
         }
         Ok(None)
     }

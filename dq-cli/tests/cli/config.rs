@@ -50,6 +50,15 @@ fn an_empty_file_sets_nothing() {
 }
 
 #[test]
+fn a_blank_url_or_namespace_does_not_fall_back() {
+    let dq = Dq::at(dq_harness::redis_url());
+    for (text, cause) in [("url:", "invalid URL"), ("namespace:", "invalid namespace")] {
+        dq.write("dq.yaml", text);
+        dq.run("stats --config dq.yaml").exits(2).says(cause);
+    }
+}
+
+#[test]
 fn a_bad_file_is_refused_with_the_cause() {
     let dq = Dq::at("");
     for (name, text, cause) in [

@@ -1,6 +1,7 @@
 //! `dq import`.
 
 use std::io::Write;
+use std::process::Stdio;
 
 use dq_harness::{Process, RedisServer, wait_until};
 use serde_json::{Value, json};
@@ -79,13 +80,16 @@ fn the_wrong_file_is_given_up_on() {
     let dq = Dq::at(dq_harness::redis_url());
     let ran = dq.feed("import t -", "a,b\n".repeat(10_000)).exits(1).says("gave up").prints("sent 0;");
     assert_eq!(ran.prints("nothing after line").err.lines().count(), 101);
+    dq.feed("import t -", "[\n{\"payload\": 1},\n{\"payload\": 2}\n]").exits(1).says("JSON array");
+    dq.feed("import t -", "{\"payload\": 1}\r{\"payload\": 2}\r").exits(1).says("not CR");
+    assert_eq!(dq.counts("t"), [0; 4]);
     dq.run("import t absent.jsonl").exits(1).says("absent.jsonl");
 }
 
 /// An import that has stored its first line, and waits for more.
 fn under_way(dq: &Dq) -> (Process, std::io::PipeWriter) {
     let (reader, mut writer) = std::io::pipe().unwrap();
-    let import = Process::spawn(dq.command("--json import t -", &[]).stdin(reader));
+    let import = Process::spawn(dq.command("--json import t -", &[]).stdin(reader).stderr(Stdio::null()));
     writer.write_all(b"{\"payload\": 1}\n").unwrap();
     wait_until("the line is sent", || dq.all("list t").len() == 1);
     (import, writer)

@@ -50,7 +50,10 @@ impl Line {
                 r#"it is not a JSON object; each line needs one, such as {"payload": "hello"}"#.into()
             );
         }
-        let fields: Fields<'_> = serde_json::from_str(text).map_err(|error| describe(&error))?;
+        let fields: Fields<'_> = serde_json::from_str(text).map_err(|error| {
+            let hint = if text.contains("}\r{") { "; lines must end in LF or CRLF, not CR" } else { "" };
+            describe(&error) + hint
+        })?;
         let payload = match (fields.payload_base64, fields.payload) {
             (Some(encoded), _) => {
                 BASE64_STANDARD.decode(encoded).map_err(|error| format!("invalid payload_base64: {error}"))?

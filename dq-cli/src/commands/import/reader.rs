@@ -47,6 +47,11 @@ impl<R: Read> Reader<R> {
                 return Ok(None);
             }
             self.number += 1;
+            // Some lines of an array would pass for messages and others not, so none is sent.
+            if self.number == 1 && bytes.trim_ascii_start().starts_with(b"[") {
+                let why = "line 1 begins a JSON array; `jq -c '.[]'` turns one into JSON Lines";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+            }
             if bytes.len() as u64 == self.longest_line && !bytes.ends_with(b"\n") {
                 self.text.skip_until(b'\n')?;
                 let why = format!("it is over {} bytes long, too long for max_payload", self.longest_line);
