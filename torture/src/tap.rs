@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dq_core::store::{
     self, BoxStream, Capabilities, Claim, Claimed, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
+    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stamp, Stats, StatsRequest, Store,
     Timestamp, Token, TopicName, When, async_trait,
 };
 use parking_lot::Mutex;
@@ -22,11 +22,14 @@ pub(crate) struct Tap {
     journal: Journal,
     is_worker: bool,
     holds: Mutex<HashMap<(Token, Id), HoldId>>,
+    /// When each of a worker's puts was first made. Made again, it changes nothing and gives its first answer.
+    first_puts: Mutex<HashMap<Stamp, Timestamp>>,
 }
 
 impl Tap {
     pub(crate) fn for_producer(inner: impl Store, journal: Journal) -> Self {
-        Self { inner: Arc::new(inner), journal, is_worker: false, holds: Mutex::default() }
+        let (holds, first_puts) = Default::default();
+        Self { inner: Arc::new(inner), journal, is_worker: false, holds, first_puts }
     }
 
     pub(crate) fn for_worker(inner: impl Store, journal: Journal) -> Self {
@@ -101,10 +104,16 @@ impl Drop for Stopwatch<'_> {
 #[async_trait]
 impl Store for Tap {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
+        if !self.is_worker {
+            return self.timed(self.inner.put(topic, puts)).await;
+        }
+        let now = Timestamp::from_micros(self.journal.now());
+        let firsts: Vec<_> =
+            puts.iter().map(|put| *self.first_puts.lock().entry(put.stamp).or_insert(now)).collect();
         let reply = self.timed(self.inner.put(topic, puts)).await?;
-        for (put, result) in puts.iter().zip(&reply.value) {
+        for ((put, first), result) in puts.iter().zip(firsts).zip(&reply.value) {
             if matches!(result, PutResult::Replaced { .. }) {
-                self.note_overwrite(topic, &put.id, reply.now);
+                self.note_overwrite(topic, &put.id, first);
             }
         }
         Ok(reply)

@@ -121,7 +121,7 @@ impl Story {
     }
 
     #[track_caller]
-    pub(crate) fn is_fine(self) {
+    pub(crate) fn is_fine(&self) {
         assert_eq!(check(&self.history).violations, []);
     }
 }
