@@ -1,0 +1,226 @@
+//! What each scenario does, and what it reports.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use serde_json::{Map, Value, json};
+use tokio::time::sleep;
+
+use crate::extend;
+use crate::options::{Options, Scenario};
+use crate::process::Driver;
+use crate::protocol::{Report, Request, Sent, Setup, unix_millis};
+use crate::server::Server;
+
+const HOUR_MS: u64 = 3_600_000;
+
+struct Run<'a> {
+    options: &'a Options,
+    server: &'a Server,
+    setup: Setup,
+    producer: Rc<Driver>,
+}
+
+/// What the workers did with `n` messages.
+struct Finish {
+    /// Sorted.
+    late: Vec<f32>,
+    end: f64,
+    checks: Map<String, Value>,
+}
+
+pub(crate) async fn run(scenario: Scenario, options: &Options, server: &Server) -> Result<Value> {
+    let setup =
+        Setup { url: server.url.clone(), namespace: server.namespace.clone(), settings: options.config() };
+    let run = Run { options, server, producer: Rc::new(Driver::start(&setup).await?), setup };
+    run.load(options.pending, HOUR_MS, false).await?;
+    let (most, secs) = (options.n.unwrap_or(1_000_000), options.secs.unwrap_or(3.0));
+    let n = options.n.unwrap_or(100_000);
+    match scenario {
+        Scenario::Enqueue => {
+            run.throughput(Request::Enqueue { n: 1000, delay_ms: HOUR_MS, secs: 0.5 }).await?;
+            run.throughput(Request::Enqueue { n: most, delay_ms: HOUR_MS, secs }).await
+        }
+        Scenario::EnqueueBulk => {
+            run.load(1000, HOUR_MS, false).await?;
+            run.throughput(Request::Bulk { n: most, delay_ms: HOUR_MS, secs, named: false }).await
+        }
+        Scenario::Cancel => {
+            run.load(n, HOUR_MS, true).await?;
+            run.throughput(Request::Cancel { ids: (0..n).step_by(n.div_ceil(2000)).collect() }).await
+        }
+        Scenario::Drain => run.drain(n).await,
+        Scenario::Lateness => run.lateness(options.secs.unwrap_or(10.0)).await,
+        Scenario::Footprint => run.footprint(n, options.secs.unwrap_or(5.0)).await,
+    }
+}
+
+fn throughput(n: usize, secs: f64) -> Value {
+    json!({ "n": n, "secs": (secs * 1e4).round() / 1e4, "msgs_per_s": (n as f64 / secs).round() as u64 })
+}
+
+fn tenths(number: f64) -> f64 {
+    (number * 10.0).round() / 10.0
+}
+
+impl Run<'_> {
+    async fn throughput(&self, request: Request) -> Result<Value> {
+        let Sent { sent, secs } = self.producer.ask(request).await?;
+        Ok(throughput(sent, secs))
+    }
+
+    async fn load(&self, n: usize, delay_ms: u64, named: bool) -> Result<()> {
+        let secs = self.options.timeout;
+        let Sent { sent, .. } = self.producer.ask(Request::Bulk { n, delay_ms, secs, named }).await?;
+        ensure!(sent == n, "only {sent} of {n} messages were loaded in {secs} s");
+        Ok(())
+    }
+
+    async fn workers(&self) -> Result<Vec<Rc<Driver>>> {
+        if self.server.is_memory() {
+            ensure!(self.options.workers == 1, "the memory store has one process, and so one worker");
+            return Ok(vec![self.producer.clone()]);
+        }
+        let started = try_join_all((0..self.options.workers).map(|_| Driver::start(&self.setup))).await?;
+        Ok(started.into_iter().map(Rc::new).collect())
+    }
+
+    async fn work(&self, workers: &[Rc<Driver>], n: usize) -> Result<()> {
+        let idle_topics = self.options.idle_topics;
+        try_join_all(workers.iter().map(|worker| worker.ask::<()>(Request::Work { n, idle_topics })))
+            .await
+            .map(drop)
+    }
+
+    /// Waits until `n` messages are handled and the store shows them acknowledged.
+    async fn finish(&self, workers: &[Rc<Driver>], n: usize) -> Result<Finish> {
+        let until = unix_millis() + self.options.timeout * 1e3;
+        let handled = || try_join_all(workers.iter().map(|worker| worker.ask::<usize>(Request::Handled)));
+        while handled().await?.iter().sum::<usize>() < n && unix_millis() < until {
+            sleep(Duration::from_millis(2 * workers.len() as u64)).await;
+        }
+        let mut unacked;
+        while {
+            unacked = self.producer.ask(Request::Unacked).await?;
+            unacked && unix_millis() < until
+        } {
+            sleep(Duration::from_millis(5)).await;
+        }
+        let acked = unix_millis();
+        // Lets a duplicate show up.
+        sleep(Duration::from_millis(200)).await;
+
+        let peak_rss = workers.iter().filter_map(|worker| worker.memory("VmHWM").ok()).max().unwrap_or(0);
+        let reports =
+            try_join_all(workers.iter().map(|worker| worker.ask::<Report>(Request::Report))).await?;
+        let mut deliveries: Vec<_> = reports.iter().flat_map(|report| report.late.iter().copied()).collect();
+        deliveries.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        let mut duplicates = deliveries.len() + reports.iter().map(|report| report.duplicates).sum::<usize>();
+        deliveries.dedup_by_key(|delivery| delivery.0);
+        duplicates -= deliveries.len();
+        let mut late: Vec<_> = deliveries.into_iter().map(|(_, late)| late).collect();
+        late.sort_by(f32::total_cmp);
+
+        let error = reports.iter().find_map(|report| report.error.clone());
+        let mut checks = Map::new();
+        let ok = late.len() == n && duplicates == 0 && !unacked && error.is_none();
+        extend(
+            &mut checks,
+            json!({
+                "n": n, "handled": late.len(), "unhandled": n.saturating_sub(late.len()), "duplicates": duplicates,
+                "all_acked": !unacked, "ok": ok, "worker_peak_mb": tenths(peak_rss as f64 / 1e6),
+            }),
+        );
+        checks.extend(error.map(|error| ("error".into(), error.into())));
+        if workers.len() > 1 {
+            checks.insert("by_worker".into(), reports.iter().map(|report| report.late.len()).collect());
+        }
+        Ok(Finish { late, end: acked, checks })
+    }
+
+    async fn drain(&self, n: usize) -> Result<Value> {
+        self.load(n, 1000, false).await?;
+        let due = (unix_millis() / 1e3 + 1.0).ceil() * 1e3;
+        self.server.analyze().await?;
+        let workers = self.workers().await?;
+        sleep(Duration::from_secs_f64((due - unix_millis()).max(0.0) / 1e3)).await;
+        let start = unix_millis();
+        self.work(&workers, n).await?;
+        let Finish { end, mut checks, .. } = self.finish(&workers, n).await?;
+        if checks["ok"] == true {
+            extend(&mut checks, throughput(n, (end - start) / 1e3));
+        }
+        Ok(checks.into())
+    }
+
+    async fn lateness(&self, secs: f64) -> Result<Value> {
+        let &Options { rate, batch, seed, .. } = self.options;
+        let n = (f64::from(rate) * secs) as usize;
+        let workers = self.workers().await?;
+        self.work(&workers, n).await?;
+        sleep(Duration::from_millis(300)).await;
+        let cpu_before = self.server.cpu_secs().await?;
+        let sending = self.producer.ask::<Sent>(Request::Paced { n, rate, batch, seed, secs: secs * 1.05 });
+        let (done, sizes) = tokio::try_join!(sending, self.age_a_snapshot(secs))?;
+        let Finish { late, mut checks, .. } = self.finish(&workers, done.sent).await?;
+
+        let at = |share: f64| {
+            let rank = (share * late.len() as f64).ceil() as usize;
+            late.get(rank.saturating_sub(1)).map(|&late| tenths(late.into()))
+        };
+        extend(
+            &mut checks,
+            json!({
+                "rate": rate, "batch": batch, "seed": seed, "rate_held": done.sent == n,
+                "achieved_rate": (done.sent as f64 / secs.max(done.secs)).round() as u64,
+                "min_ms": at(0.0), "p50_ms": at(0.5), "p99_ms": at(0.99), "p999_ms": at(0.999), "max_ms": at(1.0),
+                "early": late.iter().filter(|&&late| late < -1.0).count(),
+                "server_cpu_s": ((self.server.cpu_secs().await? - cpu_before) * 100.0).round() / 100.0,
+            }),
+        );
+        checks.extend(sizes.map(|sizes| ("stored_mb".into(), sizes.into())));
+        Ok(checks.into())
+    }
+
+    /// With `--snapshot`, holds one open, and gives the size of the tables after each twentieth of the run.
+    async fn age_a_snapshot(&self, secs: f64) -> Result<Option<Vec<i64>>> {
+        let Some(period) = self.options.snapshot else { return Ok(None) };
+        let hold = async {
+            sleep(Duration::from_secs_f64(secs / 5.0)).await;
+            self.server.hold_a_snapshot(Duration::from_secs_f64(period.min(secs * 0.8))).await
+        };
+        let sample = async {
+            let mut sizes = Vec::new();
+            for _ in 0..20 {
+                sleep(Duration::from_secs_f64(secs / 20.0)).await;
+                sizes.push(self.server.bytes(&self.producer).await? / 1_000_000);
+            }
+            Ok(sizes)
+        };
+        Ok(Some(tokio::try_join!(hold, sample)?.1))
+    }
+
+    async fn footprint(&self, n: usize, secs: f64) -> Result<Value> {
+        let before = self.server.bytes(&self.producer).await?;
+        self.load(n, HOUR_MS, false).await?;
+        self.server.analyze().await?;
+        self.server.prepare_to_count_calls().await?;
+        let connections_before = self.server.connections().await?;
+        let workers = self.workers().await?;
+        self.work(&workers, 0).await?;
+        sleep(Duration::from_millis(1500)).await;
+        let bytes = self.server.bytes(&self.producer).await? - before;
+        let connections = self.server.connections().await? - connections_before;
+        let calls = self.server.count_calls(Duration::from_secs_f64(secs)).await?;
+        for worker in &workers {
+            let Report { error, .. } = worker.ask(Request::Report).await?;
+            ensure!(error.is_none(), "{}", error.unwrap_or_default());
+        }
+        Ok(json!({
+            "n": n, "bytes_per_msg": (bytes as f64 / n as f64).round() as i64,
+            "idle_ops_per_s": tenths(calls as f64 / secs), "worker_connections": connections,
+        }))
+    }
+}
