@@ -38,7 +38,7 @@ pub(crate) struct Server {
 
 enum Link {
     Memory,
-    Redis(redis::Client, MultiplexedConnection),
+    Redis(Box<redis::Client>, MultiplexedConnection),
     Postgres { admin: PgPool, scratch: PgPool, database: String },
 }
 
@@ -65,7 +65,7 @@ impl Server {
                 let patient =
                     AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(60)));
                 let connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
-                (url.to_owned(), Link::Redis(client, connection))
+                (url.to_owned(), Link::Redis(Box::new(client), connection))
             }
             Kind::Postgres => {
                 let pool = || PgPoolOptions::new().max_connections(2).acquire_timeout(Duration::from_secs(5));
