@@ -7,6 +7,7 @@ mod crashes;
 mod defaults;
 mod logs;
 mod lost_replies;
+mod marks;
 mod odd_stores;
 mod outages;
 mod rig;

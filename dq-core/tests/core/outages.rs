@@ -35,19 +35,6 @@ async fn earlier_message_overtakes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_message_due_in_the_past_is_not_hidden_by_the_mark() {
-    let rig = Rig::new();
-    let (_worker, faults) = rig.start_faulty(rig.route()).await;
-    rig.until(100).await;
-    faults.script(Call::Claim, Fault::DelayReply(ms(10)), 1);
-    rig.send("first").await.unwrap();
-    rig.until(105).await;
-    rig.send("old").at(start_time() - DAY).await.unwrap();
-    rig.until(2000).await;
-    assert_eq!(rig.times_of("old"), [110]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn one_failed_poll() {
     for fault in [Fault::Unavailable, Fault::Refused, Fault::LoseRequest] {
         let rig = Rig::new();

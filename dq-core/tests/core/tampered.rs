@@ -33,6 +33,10 @@ pub(crate) struct Tricks {
     pub forgets_answers: bool,
     /// Every claim gives nothing, and says that something is overdue.
     pub cries_wolf: bool,
+    /// It moves marks up as far as it may, and a claim finds nothing while anything lies below its mark.
+    pub obeys_marks: bool,
+    /// The mark of each claim that could take something.
+    pub marks: Vec<Timestamp>,
 }
 
 pub(crate) struct Tampered {
@@ -42,12 +46,31 @@ pub(crate) struct Tampered {
 
 impl Rig {
     pub(crate) fn tampered(&self, tricks: Tricks) -> (Queue, Arc<Mutex<Tricks>>) {
+        let (store, tricks) = self.tampered_store(tricks);
+        (Queue::new(store), tricks)
+    }
+
+    pub(crate) fn tampered_store(&self, tricks: Tricks) -> (Tampered, Arc<Mutex<Tricks>>) {
         let tricks = Arc::new(Mutex::new(tricks));
-        (Queue::new(Tampered { inner: self.store.clone(), tricks: tricks.clone() }), tricks)
+        (Tampered { inner: self.store.clone(), tricks: tricks.clone() }, tricks)
     }
 }
 
 impl Tampered {
+    async fn claim_from_the_mark(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
+        self.tricks.lock().marks.push(request.mark);
+        let mut look = request.clone();
+        look.limit = 0;
+        let Timed { now, value: seen, .. } = self.inner.claim(topic, &look).await?;
+        if seen.next.is_some_and(|earliest| earliest < request.mark) {
+            return Ok(Timed::new(now, Claimed::new(Vec::new(), None).with_mark(now)));
+        }
+        let claimed = self.inner.claim(topic, request).await?.value;
+        let stopped_at =
+            claimed.records.last().filter(|_| claimed.next == Some(now)).map(|record| record.due);
+        Ok(Timed::new(now, claimed.with_mark(stopped_at.unwrap_or(now))))
+    }
+
     async fn pass<T>(&self, call: impl Future<Output = Reply<T>>) -> Reply<T> {
         self.tricks.lock().calls += 1;
         let panics = self.tricks.lock().panics;
@@ -87,7 +110,10 @@ impl Store for Tampered {
 
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
         self.tricks.lock().claims.push(request.limit);
-        let Tricks { behind, damaged, cries_wolf, .. } = *self.tricks.lock();
+        let Tricks { behind, damaged, cries_wolf, obeys_marks, .. } = *self.tricks.lock();
+        if obeys_marks && request.limit > 0 && request.scope == Scope::All {
+            return self.claim_from_the_mark(topic, request).await;
+        }
         let mut request = request.clone();
         if cries_wolf || !behind.is_zero() {
             request.limit = 0;

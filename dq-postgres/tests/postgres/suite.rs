@@ -12,7 +12,7 @@ dq_testkit::conformance!(async { builder().connect().await.unwrap() });
 /// A store that only polls differs in its hints and its marks, and in nothing else.
 #[test]
 fn a_store_that_only_polls_conforms_too() {
-    for group in ["hints", "marks", "next", "model"] {
+    for group in ["hints", "marks", "next", "model", "balancing", "recovery", "scheduling"] {
         let cases = Vec::from_iter(dq_testkit::conformance::cases().filter(|case| case.group() == group));
         assert!(!cases.is_empty(), "there is no group {group}");
         for case in cases {
