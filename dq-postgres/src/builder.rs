@@ -27,7 +27,7 @@ const MAX_CONNECTIONS_PER_KIND: usize = 100;
 pub enum Durability {
     /// Claims wait too, so a lease outlasts a crash. Every delivery starts one disk flush later.
     Full,
-    /// Acknowledgements and retries wait, and claims don't.
+    /// Acknowledgements and retries wait, and claims and hand-offs don't.
     #[default]
     Standard,
     /// Neither waits, so an acknowledged message can run again after a crash.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dq_core::Result;
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
+    Action, BoxStream, Capabilities, Claim, Claimed, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
     PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
     StoreError, Timed, TopicName, async_trait,
 };
@@ -139,9 +139,15 @@ impl Store for PostgresStore {
     }
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
-        let durable = self.inner.durability != Durability::Relaxed;
+        // A hand-off is on its message's way to the handler, and undoing one does no more than undoing a claim.
+        let hands_off =
+            all.iter().all(|one| matches!(one.action, Action::Assign { .. }) && one.park.is_none());
+        let (kind, durable) = match hands_off {
+            true => (Kind::Claim, self.inner.durability == Durability::Full),
+            false => (Kind::Settle, self.inner.durability != Durability::Relaxed),
+        };
         let query = settle::query(&self.inner.statements, topic, all, durable)?;
-        settle::read(&self.run(Kind::Settle, Check::Skip, query).await?, all.len())
+        settle::read(&self.run(kind, Check::Skip, query).await?, all.len())
     }
 
     async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {

@@ -56,6 +56,12 @@ impl Claim {
     pub fn with_mark(self, mark: Timestamp) -> Self {
         Self { mark, ..self }
     }
+
+    /// Whether `records` reach its limit of records or of bytes, so that more may wait.
+    pub(crate) fn is_filled_by(&self, records: &[Record]) -> bool {
+        let bytes: usize = records.iter().map(|record| record.body.len() + record.state.len()).sum();
+        records.len() >= self.limit || bytes >= self.max_bytes
+    }
 }
 
 /// Which records a [`Claim`] considers.

@@ -197,8 +197,7 @@ impl Poller {
             let expected_work = known.earliest_due.is_some_and(|due| due <= now);
             let until_next = claimed.next.filter(|_| !more).map(|next| next.since(now));
             self.pace(taken, expected_work && !more, until_next);
-        } else if taken > 0 {
-            // Only an empty claim proves that none is left, since this one may have stopped at its limit of bytes.
+        } else if claim.is_filled_by(&claimed.records) {
             station.outlook.merge(Known::ASSIGNMENTS);
         }
         more |= self.dispatcher.dispatch(Haul { records: claimed.records, token, sent, now, round }).await;

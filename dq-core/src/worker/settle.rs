@@ -129,7 +129,8 @@ impl Job {
                 Settling::Decision(decision(self.held))
             }
         };
-        station.settlements.submit([Entry::new(settlement, settling, station.client().deadline())]);
+        let lane = if effect == Effect::HandedOff { &station.hand_offs } else { &station.settlements };
+        lane.submit([Entry::new(settlement, settling, station.client().deadline())]);
     }
 }
 

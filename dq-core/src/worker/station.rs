@@ -53,6 +53,8 @@ pub(super) struct Station {
     pub leases: Leases,
     pub peers: Peers,
     pub settlements: Arc<Lane<Settlement, Settling>>,
+    /// Apart from other settlements, since a handler's start waits for them and an ack may wait for a disk.
+    pub hand_offs: Arc<Lane<Settlement, Settling>>,
     pub tally: Tally,
 }
 
@@ -73,6 +75,7 @@ impl Station {
             leases: Leases::default(),
             peers: Peers::new(&node),
             settlements: Lane::new(queue.client().clone(), topic.clone(), ()),
+            hand_offs: Lane::new(queue.client().clone(), topic.clone(), ()),
             tally: Tally::new(&topic),
             origin: Arc::new(Origin { queue: queue.clone(), topic, node, stopping: shared.stopping.clone() }),
             config,

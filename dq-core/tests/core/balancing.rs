@@ -47,6 +47,19 @@ async fn round_robin_is_even_and_punctual() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_ack_holds_up_no_hand_off() {
+    let rig = Rig::new();
+    let (_a, faults) = join_faulty(&rig, "a", rig.route().balancer(RoundRobin::default())).await;
+    let _b = rig.start_as("b", rig.route().scheduler(Ticker::every(DAY))).await;
+    rig.until(300).await;
+    faults.script(Call::Settle, Fault::Delay(ms(500)), 1);
+    rig.send("acked slowly").await.unwrap();
+    rig.send("handed off").after(ms(10)).await.unwrap();
+    rig.until(1000).await;
+    assert_eq!((rig.nodes(), rig.times()), (vec!["a".into(), "b".into()], vec![300, 310]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn random_reaches_every_node() {
     let rig = Rig::new();
     let _workers = three(&rig, Random::seeded(7)).await;

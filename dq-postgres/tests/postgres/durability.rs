@@ -1,7 +1,7 @@
 //! Which calls wait for the disk, and what waits with them.
 
 use dq_harness::{PostgresServer, eventually, postgres_url, unique_name};
-use dq_postgres::store::{Remove, Shelf};
+use dq_postgres::store::{Action, Bytes, Remove, Shelf};
 use dq_postgres::{Durability, Store};
 
 use crate::support::*;
@@ -9,9 +9,15 @@ use crate::support::*;
 #[tokio::test]
 async fn each_setting_flushes_what_it_says() {
     for (durability, expected) in [
-        (Durability::Full, "INSERT on, UPDATE on, DELETE on, INSERT on, DELETE on"),
-        (Durability::Standard, "INSERT on, UPDATE off, DELETE on, INSERT on, DELETE on"),
-        (Durability::Relaxed, "INSERT on, UPDATE off, DELETE off, INSERT on, DELETE on"),
+        (Durability::Full, "INSERT on, UPDATE on, DELETE on, INSERT on, UPDATE on, UPDATE on, DELETE on"),
+        (
+            Durability::Standard,
+            "INSERT on, UPDATE off, DELETE on, INSERT on, UPDATE off, UPDATE off, DELETE on",
+        ),
+        (
+            Durability::Relaxed,
+            "INSERT on, UPDATE off, DELETE off, INSERT on, UPDATE off, UPDATE off, DELETE on",
+        ),
     ] {
         let name = unique_name("durable");
         let store = builder(postgres_url()).namespace(&name).durability(durability).connect().await.unwrap();
@@ -30,6 +36,8 @@ async fn each_setting_flushes_what_it_says() {
         session.run(spy).await;
         deliver_one(&store).await;
         put_all(&store, &[message("a", past(0))]).await;
+        let hand_off = Action::Assign { node: node(), lease: HOUR, state: Bytes::new() };
+        settle(&store, &claim(&store, claim_of(1)).await.records, &hand_off).await;
         store.remove(&topic(), Shelf::Live, &[Remove::new(id("a"))]).await.unwrap();
         assert_eq!(session.run("SELECT string_agg(what, ', ' ORDER BY n) FROM commits").await, expected);
     }
