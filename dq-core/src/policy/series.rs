@@ -4,6 +4,9 @@ use crate::message::Progress;
 use crate::store::{Record, Timestamp};
 use crate::{Error, Result, Schedule};
 
+/// The due time of a series that has ended and is about to be removed. No occurrence has it.
+pub(crate) const SERIES_ENDED: Timestamp = Timestamp::MAX;
+
 /// The occurrence after the one planned for `planned`, whose last delivery began at `started`.
 ///
 /// That delivery stands for every tick up to its start. The first tick after it may be past already, and then
@@ -18,7 +21,7 @@ pub(super) fn next_occurrence(
         Some(interval) => reached.next_beat(planned, interval)?,
         None => schedule.next_after(reached.into())?.into(),
     };
-    Some(next.round_up()).filter(|&next| next < Timestamp::MAX)
+    Some(next.round_up()).filter(|&next| next < SERIES_ENDED)
 }
 
 pub(crate) fn first_occurrence(schedule: &Schedule, now: Timestamp) -> Result<Timestamp> {

@@ -163,3 +163,38 @@ async fn cancel_and_add_again() {
     acks.recv().await.unwrap().finish().await.unwrap();
     assert_eq!((rig.times_of("new"), rig.attempts()), (vec![14_000], vec![1, 2, 1]));
 }
+
+/// A series that is redefined while its first occurrence runs. That occurrence ends it at 1,200 ms; later ones go on.
+async fn finishing_a_redefined_series(rig: &Rig, removal: Fault) -> Worker {
+    let recorder = rig.clone();
+    let route = JOBS.handle(move |delivery| async move {
+        recorder.record(&delivery);
+        tokio::time::sleep(ms(200)).await;
+        Ok(if *delivery == "old" { Outcome::finish() } else { Outcome::done() })
+    });
+    let (worker, faults) = rig.start_faulty(route.lease(secs(2))).await;
+    faults.script(Call::Remove, removal, 1);
+    rig.repeat("@every 1s", "old").await;
+    rig.until(1100).await;
+    rig.repeat("@every 1s", "new").await;
+    worker
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_end_of_a_redefined_series_takes_nothing_from_another_holder() {
+    let rig = Rig::new();
+    let _worker = finishing_a_redefined_series(&rig, Fault::Delay(secs(4))).await;
+    rig.until(10_000).await;
+    assert_eq!(rig.times(), [1000]);
+    rig.assert_empty().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_series_whose_end_was_cut_off_can_be_registered_again() {
+    let rig = Rig::new();
+    let _worker = finishing_a_redefined_series(&rig, Fault::LoseRequest).await;
+    rig.until(10_000).await;
+    rig.repeat("@every 1s", "new").await;
+    rig.until(11_500).await;
+    assert_eq!(rig.times(), [1000, 11_000]);
+}
