@@ -1,11 +1,16 @@
 //! When a recurring message runs.
 
-use crate::message::Progress;
+use crate::message::{Model, Progress};
 use crate::store::{Record, Timestamp};
 use crate::{Error, Result, Schedule};
 
 /// The due time of a series that has ended and is about to be removed. No occurrence has it.
 pub(crate) const SERIES_ENDED: Timestamp = Timestamp::MAX;
+
+/// Whether this is what remains of a series whose holder ended it, and has not managed to remove it.
+pub(crate) fn has_ended(record: &Record, model: &Model) -> bool {
+    matches!(model, Model::Recurring(_)) && record.due == SERIES_ENDED && record.state.is_empty()
+}
 
 /// The occurrence after the one planned for `planned`, whose last delivery began at `started`.
 ///

@@ -190,10 +190,11 @@ async fn a_slow_end_of_a_redefined_series_takes_nothing_from_another_holder() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_series_whose_end_was_cut_off_can_be_registered_again() {
+async fn a_series_whose_end_was_cut_off_stays_ended_until_it_is_registered_again() {
     let rig = Rig::new();
     let _worker = finishing_a_redefined_series(&rig, Fault::LoseRequest).await;
     rig.until(10_000).await;
+    assert_eq!(rig.queue.reschedule(&JOBS, "series").after(ms(1)).await.unwrap(), Rescheduled::NotFound);
     rig.repeat("@every 1s", "new").await;
     rig.until(11_500).await;
     assert_eq!(rig.times(), [1000, 11_000]);
