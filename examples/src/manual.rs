@@ -19,6 +19,8 @@ pages! {
     messages: "docs/messages.md",
     observability: "docs/observability.md",
     outcomes: "docs/outcomes.md",
+    postgres: "docs/postgres.md",
+    redis: "docs/redis.md",
     schedulers: "docs/schedulers.md",
     settings: "docs/settings.md",
     testing: "docs/testing.md",
