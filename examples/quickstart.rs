@@ -1,9 +1,9 @@
 //! Five orders expire unless they are paid: one is paid in time, and one fails at first and is retried.
 //!
 //! ```text
-//! cargo run --example quickstart                                    # in memory
-//! cargo run --example quickstart -- redis://localhost
-//! cargo run --example quickstart -- postgres://localhost/postgres
+//! cargo run -p dq-examples                                    # in memory
+//! cargo run -p dq-examples -- redis://localhost
+//! cargo run -p dq-examples -- postgres://localhost/postgres
 //! ```
 
 use std::time::Duration;

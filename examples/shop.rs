@@ -5,6 +5,8 @@
 //! cargo run --example shop -- postgres://localhost/postgres
 //! ```
 
+mod serve;
+
 use std::time::Duration;
 
 use anyhow::Context;
@@ -63,7 +65,7 @@ impl Shop {
             .route("/orders/{id}", get(status))
             .route("/orders/{id}/payments/{reference}", post(pay))
             .with_state(self.clone());
-        Ok((dq_examples::serve(app).await?, worker))
+        Ok((serve::serve(app).await?, worker))
     }
 }
 
@@ -147,7 +149,7 @@ async fn an_order_expires_unless_its_payment_commits() -> anyhow::Result<()> {
     // The hour passes: only the order whose payment was rolled back still has an expiry.
     let expire_now = |id: i64| shop.queue.reschedule(&EXPIRE, id).after(Duration::ZERO);
     assert_eq!(expire_now(1).await?, Rescheduled::NotFound);
-    assert!(matches!(expire_now(2).await?, Rescheduled::Moved(_)));
+    assert!(matches!(expire_now(2).await?, Rescheduled::Moved { .. }));
     dq_harness::eventually("order 2 has expired", || async { status(2).await.unwrap() == "expired" }).await;
 
     assert_eq!(status(1).await?, "paid");

@@ -5,6 +5,8 @@
 //! cargo run --example webhooks [-- STORE_URL]
 //! ```
 
+mod serve;
+
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -82,7 +84,7 @@ async fn receive(State(calls): State<Calls>, Path(name): Path<String>) -> Respon
 async fn run(queue: &Queue) -> anyhow::Result<Calls> {
     let calls = Calls::default();
     let server =
-        dq_examples::serve(Router::new().route("/{name}", post(receive)).with_state(calls.clone())).await?;
+        serve::serve(Router::new().route("/{name}", post(receive)).with_state(calls.clone())).await?;
 
     let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
     let route = WEBHOOKS

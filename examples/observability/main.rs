@@ -5,6 +5,8 @@
 //! cargo run --example observability
 //! ```
 
+#[path = "../serve.rs"]
+mod serve;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -49,7 +51,7 @@ async fn start(store: impl Store) -> anyhow::Result<(String, Worker)> {
         .layer(middleware::from_fn(trace::continue_trace))
         .route("/health", get(health).with_state(worker.clone()))
         .route("/metrics", get(move || async move { metrics.render() }));
-    Ok((dq_examples::serve(app).await?, worker))
+    Ok((serve::serve(app).await?, worker))
 }
 
 fn install_recorder() -> anyhow::Result<PrometheusHandle> {

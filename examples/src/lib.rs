@@ -1,4 +1,4 @@
-//! What the examples share: choosing a store, and serving HTTP on loopback.
+//! What the examples share: choosing a store.
 
 #[cfg(any(test, doctest))]
 mod manual;
@@ -7,7 +7,6 @@ use anyhow::bail;
 use dq_memory::{MemoryStore, Queue};
 use dq_postgres::PostgresStore;
 use dq_redis::RedisStore;
-use tokio::net::TcpListener;
 
 /// A queue on the store whose URL is the program's first argument, or in memory if there is none.
 pub async fn queue_from_arguments() -> anyhow::Result<Queue> {
@@ -26,12 +25,4 @@ pub async fn connect(url: &str, namespace: &str) -> anyhow::Result<Queue> {
     } else {
         bail!("expected a redis:// or postgres:// URL, or no argument to run in memory")
     })
-}
-
-/// Serves `app` in the background on a free loopback port, and returns its URL.
-pub async fn serve(app: axum::Router) -> anyhow::Result<String> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let url = format!("http://{}", listener.local_addr()?);
-    tokio::spawn(axum::serve(listener, app).into_future());
-    Ok(url)
 }
