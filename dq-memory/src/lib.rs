@@ -2,6 +2,15 @@
 //!
 //! This crate re-exports dq-core, so it is the only dependency that an application needs. It is also the model of
 //! [`Store`] for a backend's author to read.
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `metrics` | `dq_*` counters, gauges and histograms, through the `metrics` facade |
+//! | `tzdb-bundle` | a built-in time zone database, for `CRON_TZ` on a system that has none (no `tzdata`) |
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -45,7 +45,7 @@ use crate::{Error, Result};
 /// # Time zones
 ///
 /// Times are in UTC unless the text starts with `CRON_TZ=` or `TZ=` and a zone from the system's time zone
-/// database. When the clocks change:
+/// database, or from the one that the feature `tzdb-bundle` builds in. When the clocks change:
 ///
 /// | the minute and hour fields | a skipped time | a repeated time |
 /// | --- | --- | --- |

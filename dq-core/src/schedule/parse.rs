@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 
 use super::Rule;
 use super::calendar::Calendar;
@@ -17,7 +17,7 @@ pub(super) fn rule(text: &str) -> Result<Rule, String> {
     }
     let words: Vec<_> = text.split_whitespace().collect();
     let (zone, words) = match words.first().and_then(|word| zone_name(word)) {
-        Some(name) => (zone(name)?, &words[1..]),
+        Some(name) => (zone(jiff::tz::db(), name)?, &words[1..]),
         None => (TimeZone::UTC, &words[..]),
     };
     let fields = match *words {
@@ -58,9 +58,16 @@ fn zone_name(word: &str) -> Option<&str> {
     (key.eq_ignore_ascii_case("CRON_TZ") || key.eq_ignore_ascii_case("TZ")).then_some(name)
 }
 
-fn zone(name: &str) -> Result<TimeZone, String> {
-    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
-        format!("time zone {name:?} is not in this system's database (tzdata); names look like Europe/Paris")
+pub(super) fn zone(database: &TimeZoneDatabase, name: &str) -> Result<TimeZone, String> {
+    database.get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        if database.is_definitively_empty() {
+            format!(
+                "time zone {name:?} needs a time zone database, and this system has none; install tzdata, or build \
+                 with dq's feature `tzdb-bundle`"
+            )
+        } else {
+            format!("time zone {name:?} is not in this system's database (tzdata); names look like Europe/Paris")
+        }
     })
 }
 

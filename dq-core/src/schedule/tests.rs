@@ -271,3 +271,15 @@ proptest! {
         prop_assert_eq!(next(&schedule(&format!("15 30 12 {day} */{month_step} {weekday}")), after), expected);
     }
 }
+
+#[test]
+fn a_missing_time_zone_database_names_the_remedies() {
+    let why = super::parse::zone(&jiff::tz::TimeZoneDatabase::none(), "Europe/Paris").unwrap_err();
+    assert!(why.contains("tzdata") && why.contains("tzdb-bundle"), "{why}");
+}
+
+#[test]
+#[cfg(feature = "tzdb-bundle")]
+fn the_bundled_database_has_the_zones() {
+    super::parse::zone(&jiff::tz::TimeZoneDatabase::bundled(), "Europe/Paris").unwrap();
+}
