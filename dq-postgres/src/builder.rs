@@ -1,21 +1,18 @@
-//! A store's settings, and what it does to start.
+//! A store's settings.
 
 use std::time::Duration;
 
 use dq_core::store::Namespace;
-use dq_core::{Error, Result, StoreError};
-use sqlx::{Connection, PgConnection};
+use dq_core::{Error, Result};
+use sqlx::Connection;
 
 use crate::calls::Statements;
 use crate::connections::Connections;
-use crate::error;
 use crate::hints::Hints;
 use crate::postgres_store::{Inner, PostgresStore};
-use crate::schema::{LAYOUT_VERSION, Schema, SchemaMode};
-use crate::server::Server;
-
-/// Installing may have to wait for other instances that do the same.
-const INSTALL_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::schema::{Schema, SchemaMode};
+use crate::server::{BadUrl, CONNECT_TIMEOUT, Server};
+use crate::start::Start;
 
 const MAX_CONNECTIONS_PER_KIND: usize = 100;
 
@@ -47,31 +44,33 @@ pub enum Durability {
 #[derive(Debug)]
 #[must_use = "a builder does nothing until `connect`"]
 pub struct PostgresStoreBuilder {
-    server: Result<Server>,
+    server: Result<Server, BadUrl>,
     listen: Listen,
     namespace: String,
     schema_mode: SchemaMode,
     durability: Durability,
-    timeout: Duration,
+    connect_timeout: Duration,
+    response_timeout: Duration,
     connections_per_kind: usize,
 }
 
 #[derive(Debug)]
 enum Listen {
     SameServer,
-    Elsewhere(Result<Server>),
+    Elsewhere(Result<Server, BadUrl>),
     Never,
 }
 
 impl PostgresStoreBuilder {
-    pub(crate) fn new(server: Result<Server>) -> Self {
+    pub(crate) fn new(server: Result<Server, BadUrl>) -> Self {
         Self {
             server,
             listen: Listen::SameServer,
             namespace: Namespace::default().to_string(),
             schema_mode: SchemaMode::default(),
             durability: Durability::default(),
-            timeout: Duration::from_secs(3),
+            connect_timeout: CONNECT_TIMEOUT,
+            response_timeout: Duration::from_secs(3),
             connections_per_kind: 2,
         }
     }
@@ -96,7 +95,7 @@ impl PostgresStoreBuilder {
     /// Listens for hints at this URL, which must lead to the same database: the way around a pooler in
     /// transaction mode. It undoes [`poll_only`](Self::poll_only).
     pub fn listener_url(self, url: impl AsRef<str>) -> Self {
-        Self { listen: Listen::Elsewhere(Server::from_url("listener URL", url.as_ref())), ..self }
+        Self { listen: Listen::Elsewhere(Server::from_url(url.as_ref())), ..self }
     }
 
     /// Never uses `LISTEN`. Workers then learn of new messages by their polls, so a message that is due sooner
@@ -105,11 +104,17 @@ impl PostgresStoreBuilder {
         Self { listen: Listen::Never, ..self }
     }
 
-    /// How long to wait for a connection, and for an answer, before giving the connection up; 3 s by default.
+    /// How long opening a connection and logging in may take; 3 s by default. The connection that listens for hints
+    /// goes by the longer of this and [`response_timeout`](Self::response_timeout).
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { connect_timeout: timeout, ..self }
+    }
+
+    /// How long a call waits for its turn, and then for an answer before giving the connection up; 3 s by default.
     ///
     /// Keep it below the queue's deadline for a call, so that there is time to try a new connection.
     pub fn response_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { response_timeout: timeout, ..self }
     }
 
     /// The most connections for each of the five kinds of call: sends and cancels, claims, settlements, safety
@@ -123,32 +128,36 @@ impl PostgresStoreBuilder {
     /// It fails at once, naming the cause, on a bad setting, a server that can't be reached or refuses the
     /// credentials, or a schema that a newer version of dq has upgraded.
     pub async fn connect(self) -> Result<PostgresStore> {
-        let Self { server, listen, namespace, schema_mode, durability, timeout, connections_per_kind } = self;
-        let server = server?;
+        let Self { server, listen, namespace, schema_mode, durability, connections_per_kind, .. } = self;
+        let (connect_timeout, timeout) = (self.connect_timeout, self.response_timeout);
+        let server = server.map_err(|bad| bad.given_as("url"))?.with_connect_timeout(connect_timeout);
         let schema = Schema::new(&namespace)?;
-        if timeout.is_zero() {
-            return Err(Error::invalid("response timeout", "it must be above zero"));
+        for (name, timeout) in [("connect_timeout", connect_timeout), ("response_timeout", timeout)] {
+            if timeout.is_zero() {
+                return Err(Error::invalid(name, "it must be longer than zero"));
+            }
         }
         if !(1..=MAX_CONNECTIONS_PER_KIND).contains(&connections_per_kind) {
             let why = format!("it is {connections_per_kind}; the limit is 1 to {MAX_CONNECTIONS_PER_KIND}");
-            return Err(Error::invalid("connections per kind", why));
+            return Err(Error::invalid("connections_per_kind", why));
         }
         let listener = match listen {
             Listen::SameServer => Some(server.clone()),
             Listen::Elsewhere(listener) => {
-                let listener = listener?;
+                let listener = listener.map_err(|bad| bad.given_as("listener_url"))?;
+                let listener = listener.with_connect_timeout(connect_timeout);
                 // A wrong URL would otherwise show only as late messages.
-                listener.connect(timeout).await?.close().await.ok();
+                listener.connect().await?.close().await.ok();
                 Some(listener)
             }
             Listen::Never => None,
         };
 
         let start = Start { schema: &schema, timeout };
-        let mut first = server.connect(timeout).await?;
+        let mut first = server.connect().await?;
         start.check_server(&mut first).await?;
         // Behind a pooler that mixes up prepared statements, the second connection meets those of the first.
-        let mut second = server.connect(timeout).await?;
+        let mut second = server.connect().await?;
         start.check_server(&mut second).await?;
         start.see_to_schema(&mut first, schema_mode).await?;
 
@@ -157,55 +166,12 @@ impl PostgresStoreBuilder {
         connections.keep(first);
         Ok(PostgresStore::new(Inner {
             statements: Statements::new(&schema),
-            hints: listener.map(|server| Hints::new(server, schema.channel(), timeout)),
+            // The listener has one limit for connecting and for answers.
+            hints: listener.map(|server| Hints::new(server, schema.channel(), timeout.max(connect_timeout))),
             connections,
             schema,
             schema_mode,
             durability,
         }))
-    }
-}
-
-struct Start<'a> {
-    schema: &'a Schema,
-    timeout: Duration,
-}
-
-impl Start<'_> {
-    async fn check_server(&self, connection: &mut PgConnection) -> Result<(), StoreError> {
-        let ask = sqlx::query_scalar("SELECT current_setting('server_version_num')::integer / 10000");
-        match self.within(self.timeout, ask.fetch_one(connection)).await? {
-            13_i32.. => Ok(()),
-            major => {
-                Err(StoreError::refused(format_args!("dq needs Postgres 13 or later, and this is {major}")))
-            }
-        }
-    }
-
-    async fn see_to_schema(&self, connection: &mut PgConnection, mode: SchemaMode) -> Result<(), StoreError> {
-        let mut version = self.within(self.timeout, self.schema.installed_version(connection)).await?;
-        if version < LAYOUT_VERSION && mode == SchemaMode::Install {
-            self.within(self.timeout.max(INSTALL_TIMEOUT), self.schema.install(connection)).await?;
-            version = self.within(self.timeout, self.schema.installed_version(connection)).await?;
-        }
-        match version {
-            LAYOUT_VERSION => Ok(()),
-            0 if mode == SchemaMode::EmptyIfMissing => Ok(()),
-            0 => Err(error::not_installed(self.schema)),
-            _ => Err(StoreError::refused(format_args!(
-                "cannot use the schema {:?}: it has layout version {version}, and this version of dq works with \
-                 {LAYOUT_VERSION}",
-                self.schema.name()
-            ))),
-        }
-    }
-
-    async fn within<T>(
-        &self,
-        limit: Duration,
-        step: impl Future<Output = sqlx::Result<T>>,
-    ) -> Result<T, StoreError> {
-        let answer = tokio::time::timeout(limit, step).await.map_err(|_| error::no_answer(limit))?;
-        answer.map_err(|cause| error::call_failed(self.schema, cause))
     }
 }

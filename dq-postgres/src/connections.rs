@@ -90,7 +90,7 @@ impl Connections {
             }
             self.close_idle();
         }
-        self.server.connect(self.timeout).await
+        self.server.connect().await
     }
 
     pub(crate) fn keep(&self, connection: PgConnection) {

@@ -29,7 +29,13 @@
 //!
 //! # Features
 //!
-//! - `tls`: TLS through rustls, as the URL's `sslmode` and `sslrootcert` ask.
+//! None is on by default.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `metrics` | `dq_*` counters, gauges and histograms, through the `metrics` facade |
+//! | `tls` | TLS through rustls, as the URL's `sslmode` and `sslrootcert` ask |
+//! | `tzdb-bundle` | a built-in time zone database, for `CRON_TZ` on a system that has none (no `tzdata`) |
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -41,6 +47,7 @@ mod hints;
 mod postgres_store;
 mod schema;
 mod server;
+mod start;
 mod transaction;
 
 pub use dq_core::*;

@@ -73,12 +73,12 @@ impl PostgresStore {
 
     /// Settings for a store at a `postgres://` URL.
     pub fn builder(url: impl AsRef<str>) -> PostgresStoreBuilder {
-        PostgresStoreBuilder::new(Server::from_url("URL", url.as_ref()))
+        PostgresStoreBuilder::new(Server::from_url(url.as_ref()))
     }
 
     /// Settings for a store that connects as [`from_pool`](Self::from_pool) does.
     pub fn builder_from_pool(pool: PgPool) -> PostgresStoreBuilder {
-        PostgresStoreBuilder::new(Ok(Server::Pool(pool)))
+        PostgresStoreBuilder::new(Ok(Server::from_pool(pool)))
     }
 
     pub(crate) fn new(inner: Inner) -> Self {

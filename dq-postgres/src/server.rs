@@ -9,18 +9,50 @@ use sqlx::{ConnectOptions, PgConnection, PgPool};
 
 use crate::error;
 
-/// A source of connection options. `Debug` and `Display` show no password.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The URL parameters that the driver reads, beside `options[NAME]`. It logs any other with its value, and that may be
+/// a password under a wrong name, or what follows an `&` in one.
+const PARAMETERS: &str = "host, hostaddr, port, dbname, user, password, application_name, options, sslmode, \
+                          sslrootcert, sslcert, sslkey, statement-cache-capacity";
+const OTHER_SPELLINGS: &str = "ssl-mode, ssl-root-cert, ssl-ca, ssl-cert, ssl-key";
+
+/// Why a URL was refused.
+#[derive(Debug)]
+pub(crate) struct BadUrl(String);
+
+impl BadUrl {
+    pub(crate) fn given_as(self, setting: &'static str) -> Error {
+        Error::invalid(setting, self.0)
+    }
+}
+
+/// How to connect. `Debug` and `Display` show no password.
 #[derive(Clone)]
-pub(crate) enum Server {
+pub(crate) struct Server {
+    source: Source,
+    connect_timeout: Duration,
+}
+
+#[derive(Clone)]
+enum Source {
     Options(Box<PgConnectOptions>),
     /// Asked anew for each connection, since an application may rotate its pool's credentials.
     Pool(PgPool),
 }
 
 impl Server {
-    /// Reads the setting `what`. No refusal quotes the URL.
-    pub(crate) fn from_url(what: &'static str, url: &str) -> Result<Self> {
-        let refuse = |why: &str| Err(Error::invalid(what, why));
+    fn new(source: Source) -> Self {
+        Self { source, connect_timeout: CONNECT_TIMEOUT }
+    }
+
+    pub(crate) fn from_pool(pool: PgPool) -> Self {
+        Self::new(Source::Pool(pool))
+    }
+
+    /// No refusal quotes the URL.
+    pub(crate) fn from_url(url: &str) -> Result<Self, BadUrl> {
+        let refuse = |why: &str| Err(BadUrl(why.to_owned()));
         let Some(rest) = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://")) else {
             return refuse("it must start with postgres:// or postgresql://");
         };
@@ -31,28 +63,43 @@ impl Server {
                 "it has an @ after the host; percent-encode any @, /, ? or # in a name or password",
             );
         }
-        // The driver would log this parameter, as one that it doesn't know.
-        if tail.contains("sslpassword=") {
-            return refuse("sslpassword is not supported; use a client key that is not encrypted");
+        let query = tail.split_once('?').map_or("", |(_, query)| query);
+        let names =
+            query.split('&').filter(|pair| !pair.is_empty()).filter_map(|pair| pair.split('=').next());
+        match (1..).zip(names).find(|(_, name)| !is_known(name)) {
+            Some((_, "sslpassword")) => {
+                return refuse("sslpassword is not supported; use a client key that is not encrypted");
+            }
+            Some((number, _)) => {
+                return refuse(&format!(
+                    "parameter {number} after the ? is none of {PARAMETERS}; write an & in a value as %26"
+                ));
+            }
+            None => {}
         }
         match url.parse() {
-            Ok(options) => Ok(Self::Options(Box::new(options))),
+            Ok(options) => Ok(Self::new(Source::Options(Box::new(options)))),
             Err(sqlx::Error::Configuration(cause)) => refuse(&cause.to_string()),
             Err(cause) => refuse(&cause.to_string()),
         }
     }
 
+    pub(crate) fn with_connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
     pub(crate) fn options(&self) -> PgConnectOptions {
-        let options = match self {
-            Self::Options(options) => (**options).clone(),
-            Self::Pool(pool) => (*pool.connect_options()).clone(),
+        let options = match &self.source {
+            Source::Options(options) => (**options).clone(),
+            Source::Pool(pool) => (*pool.connect_options()).clone(),
         };
         let name = options.get_application_name().unwrap_or("dq").to_owned();
         // PgBouncer refuses `extra_float_digits` by default, and dq reads no floats.
         options.application_name(&name).extra_float_digits(None).disable_statement_logging()
     }
 
-    pub(crate) async fn connect(&self, timeout: Duration) -> Result<PgConnection, StoreError> {
+    pub(crate) async fn connect(&self) -> Result<PgConnection, StoreError> {
+        let timeout = self.connect_timeout;
         match tokio::time::timeout(timeout, self.options().connect()).await {
             Ok(connected) => connected.map_err(|cause| error::cannot_connect(self, cause)),
             Err(_) => Err(StoreError::unavailable(format_args!(
@@ -60,6 +107,11 @@ impl Server {
             ))),
         }
     }
+}
+
+fn is_known(name: &str) -> bool {
+    PARAMETERS.split(", ").chain(OTHER_SPELLINGS.split(", ")).any(|known| known == name)
+        || ["options[", "options%5B", "options%5b"].iter().any(|start| name.starts_with(start))
 }
 
 impl fmt::Display for Server {
@@ -75,5 +127,32 @@ impl fmt::Display for Server {
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_that_the_driver_would_log_are_refused_unquoted() {
+        for (query, number) in [
+            ("Password=secret", 1),
+            ("pwd=secret", 1),
+            ("password=a&secret", 2),
+            ("port=1&&secret=b", 2),
+            ("=secret", 1),
+        ] {
+            let BadUrl(why) = Server::from_url(&format!("postgres://me@localhost/db?{query}")).unwrap_err();
+            assert!(why.starts_with(&format!("parameter {number} ")) && !why.contains("secret"), "{why}");
+        }
+    }
+
+    #[test]
+    fn parameters_that_the_driver_reads_pass() {
+        let url =
+            "postgres://localhost?user=me&password=a%26b=c&ssl-mode=disable&options[a]=1&options%5Bb%5D=2&";
+        let options = Server::from_url(url).unwrap().options();
+        assert_eq!((options.get_username(), options.get_options()), ("me", Some("-c a=1 -c b=2")));
     }
 }

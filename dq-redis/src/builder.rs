@@ -6,7 +6,7 @@ use std::time::Duration;
 use dq_core::store::Namespace;
 use dq_core::{Error, Result};
 
-use crate::net::{Credentials, Deployment, Router, Target, Timeouts};
+use crate::net::{Deployment, Router, Target, Timeouts};
 use crate::{RedisStore, url};
 
 /// Settings for a [`RedisStore`], from [`RedisStore::builder`]. They beat those in the URL, and
@@ -61,25 +61,29 @@ impl RedisStoreBuilder {
         self.edit(|target| target.deployment = Deployment::Sentinel(primary.into()))
     }
 
-    /// How to log in to the Sentinels themselves. The other credentials are only for the servers they watch.
-    pub fn sentinel_credentials(self, username: Option<&str>, password: impl Into<String>) -> Self {
-        let credentials = Credentials { username: username.map(Into::into), password: Some(password.into()) };
-        self.edit(|target| target.sentinel_credentials = credentials)
+    /// The ACL user for the Sentinels themselves. [`username`](Self::username) is only for the servers they watch.
+    pub fn sentinel_username(self, username: impl Into<String>) -> Self {
+        self.edit(|target| target.sentinel_credentials.username = Some(username.into()))
     }
 
-    /// Uses TLS for every connection, as `rediss://` does.
+    /// The password for the Sentinels themselves. [`password`](Self::password) is only for the servers they watch.
+    pub fn sentinel_password(self, password: impl Into<String>) -> Self {
+        self.edit(|target| target.sentinel_credentials.password = Some(password.into()))
+    }
+
+    /// Uses TLS for every connection, as `rediss://` does. Needs the feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls(self) -> Self {
         self.edit(|target| target.tls = true)
     }
 
-    /// Uses TLS, and trusts these PEM certificates instead of the system's.
+    /// Uses TLS, and trusts these PEM certificates instead of the system's. Needs the feature `tls`.
     #[cfg(feature = "tls")]
     pub fn root_certificates(self, pem: impl Into<Vec<u8>>) -> Self {
         self.tls().edit(|target| target.certificates.roots = Some(pem.into()))
     }
 
-    /// Uses TLS, and presents this PEM certificate chain to servers that ask for one.
+    /// Uses TLS, and presents this PEM certificate chain to servers that ask for one. Needs the feature `tls`.
     #[cfg(feature = "tls")]
     pub fn client_certificate(self, chain_pem: impl Into<Vec<u8>>, key_pem: impl Into<Vec<u8>>) -> Self {
         self.tls().edit(|target| {
@@ -109,8 +113,11 @@ impl RedisStoreBuilder {
     /// credentials, is too old, or holds a layout that is too new.
     pub async fn connect(self) -> Result<RedisStore> {
         let (target, namespace) = (self.target?, self.namespace?);
-        if self.timeouts.connect.is_zero() || self.timeouts.response.is_zero() {
-            return Err(Error::invalid("timeout", "it must be longer than zero"));
+        let Timeouts { connect, response } = self.timeouts;
+        for (name, timeout) in [("connect_timeout", connect), ("response_timeout", response)] {
+            if timeout.is_zero() {
+                return Err(Error::invalid(name, "it must be longer than zero"));
+            }
         }
         target.check()?;
         let router = Router::discover(&target, self.timeouts).await?;

@@ -24,10 +24,15 @@
 //! # Ok(()) }
 //! ```
 //!
-//! | feature | what it adds |
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | feature | adds |
 //! | --- | --- |
-//! | `metrics` | counters, gauges and histograms through the `metrics` facade |
-//! | `tls` | `rediss://` URLs, through rustls and *ring* |
+//! | `metrics` | `dq_*` counters, gauges and histograms, through the `metrics` facade |
+//! | `tls` | `rediss://` URLs and the builder's TLS methods, through rustls and *ring* |
+//! | `tzdb-bundle` | a built-in time zone database, for `CRON_TZ` on a system that has none (no `tzdata`) |
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -118,7 +118,7 @@ fn decode(text: &str) -> Result<Option<String>> {
 }
 
 fn refuse(why: impl Into<String>) -> Error {
-    Error::invalid("Redis URL", why)
+    Error::invalid("url", why)
 }
 
 #[cfg(test)]
@@ -178,6 +178,9 @@ mod tests {
             ("redis://host/secret", "database"),
             ("redis://host/1/secret", "follow"),
             ("redis://host?password=secret", "options"),
+            ("redis://host?secret", "options"),
+            ("redis://host?Sentinel_Password=secret", "options"),
+            ("redis+sentinel://host/main?sentinel_password=a&secret=b", "options"),
             ("redis+sentinel://:secret@host", "name the primary"),
             ("redis+unix://:secret@host", "name the socket"),
             ("rediss://host?ca_file=no-such-secret", "cannot read its ca_file"),

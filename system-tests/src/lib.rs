@@ -26,7 +26,8 @@ pub const NOTE: &str = "note";
 /// Connects to Redis or to Postgres, as the URL says.
 pub async fn connect(url: &str, namespace: &str, timeout: Duration) -> dq_core::Result<Arc<dyn Store>> {
     Ok(if url.starts_with("postgres") {
-        Arc::new(PostgresStore::builder(url).namespace(namespace).response_timeout(timeout).connect().await?)
+        let builder = PostgresStore::builder(url).namespace(namespace);
+        Arc::new(builder.connect_timeout(timeout).response_timeout(timeout).connect().await?)
     } else {
         let builder = RedisStore::builder(url).namespace(namespace);
         Arc::new(builder.connect_timeout(timeout).response_timeout(timeout).connect().await?)

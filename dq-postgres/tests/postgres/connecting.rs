@@ -20,10 +20,14 @@ async fn bad_settings_are_refused_by_name_before_connecting() {
         ("postgres://me:hunter2@127.0.0.1:port/db".to_owned(), "port"),
         (format!("postgres://me:hunter2@{at}/db?sslmode=maybe"), "maybe"),
         (format!("postgres://me@{at}/db?sslpassword=hunter2"), "sslpassword"),
+        (format!("postgres://me@{at}/db?pwd=hunter2"), "invalid url: parameter 1"),
         (format!("postgres://{at}/hunter2@{at}/db"), "percent-encode"),
     ] {
         assert_says(refusal(PostgresStore::connect(&url).await), cause);
-        assert_says(refusal(builder(url_of(proxy.port())).listener_url(url).connect().await), "listener URL");
+        assert_says(
+            refusal(builder(url_of(proxy.port())).listener_url(url).connect().await),
+            "invalid listener_url",
+        );
     }
     let good = || builder(url_of(proxy.port()));
     for namespace in ["public", "pg_x", "information_schema", "Shop", "a\"b", "a'b", "$$"] {
@@ -31,9 +35,10 @@ async fn bad_settings_are_refused_by_name_before_connecting() {
         assert_says(refusal(schema_sql(namespace)), "invalid namespace");
     }
     assert_says(refusal(good().namespace("").connect().await), "1 to 48");
-    assert_says(refusal(good().connections_per_kind(0).connect().await), "1 to 100");
+    assert_says(refusal(good().connections_per_kind(0).connect().await), "invalid connections_per_kind");
     assert_says(refusal(good().connections_per_kind(usize::MAX).connect().await), "1 to 100");
-    assert_says(refusal(good().response_timeout(Duration::ZERO).connect().await), "response timeout");
+    assert_says(refusal(good().response_timeout(Duration::ZERO).connect().await), "invalid response_timeout");
+    assert_says(refusal(good().connect_timeout(Duration::ZERO).connect().await), "invalid connect_timeout");
     assert_eq!(proxy.accepted(), 0);
 }
 
@@ -42,7 +47,7 @@ async fn awkward_namespaces_work() {
     let server = PostgresServer::start();
     for namespace in ["a-b", "1x", "select", "user", "-", &"n".repeat(48)] {
         let store = builder(server.url()).namespace(namespace).response_timeout(Duration::MAX);
-        let store = store.connect().await.unwrap();
+        let store = store.connect_timeout(Duration::MAX).connect().await.unwrap();
         deliver_one(&store).await;
         assert_hints_flow(&store, &mut watch(&store).await).await;
     }
@@ -75,7 +80,7 @@ async fn failures_name_their_cause_and_never_the_password() {
     assert_says(refusal(builder(server.url()).listener_url(&proxied).connect().await), "Connection refused");
     proxy.heal();
     proxy.swallow();
-    let silent = builder(&proxied).response_timeout(Duration::from_millis(100)).connect().await;
+    let silent = builder(&proxied).connect_timeout(Duration::from_millis(100)).connect().await;
     assert_says(refusal(silent), "no answer within 100ms");
 
     server.psql("GRANT CREATE ON DATABASE postgres TO shop");

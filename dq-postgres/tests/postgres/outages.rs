@@ -14,7 +14,12 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 async fn behind_proxy(timeout: Duration) -> (PostgresServer, Proxy, PostgresStore) {
     let server = PostgresServer::start();
     let proxy = Proxy::to(server.port());
-    let store = builder(url_of(proxy.port())).response_timeout(timeout).connect().await.unwrap();
+    let store = builder(url_of(proxy.port()))
+        .connect_timeout(timeout)
+        .response_timeout(timeout)
+        .connect()
+        .await
+        .unwrap();
     (server, proxy, store)
 }
 
@@ -80,7 +85,10 @@ async fn a_restart_loses_nothing_and_costs_no_failed_cancel() {
 async fn a_deaf_listener_is_replaced_with_or_without_an_error() {
     let server = PostgresServer::start();
     let proxy = Proxy::to(server.port());
-    let store = builder(server.url()).listener_url(url_of(proxy.port())).response_timeout(TIMEOUT);
+    let store = builder(server.url())
+        .listener_url(url_of(proxy.port()))
+        .connect_timeout(TIMEOUT)
+        .response_timeout(TIMEOUT);
     let store = store.connect().await.unwrap();
     let mut hints = watch(&store).await;
     let terminate = || {

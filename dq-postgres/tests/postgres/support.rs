@@ -20,7 +20,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const HOUR: Duration = Duration::from_hours(1);
 
 pub(crate) fn builder(url: impl AsRef<str>) -> PostgresStoreBuilder {
-    PostgresStore::builder(url).response_timeout(PATIENCE)
+    PostgresStore::builder(url).connect_timeout(PATIENCE).response_timeout(PATIENCE)
 }
 
 pub(crate) fn url_of(port: u16) -> String {

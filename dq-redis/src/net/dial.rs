@@ -109,8 +109,10 @@ mod tls {
             #[allow(deprecated, reason = "ring has no post-quantum exchange, but is far lighter to build")]
             let _ = ring::default_provider().install_default();
         }
-        if [roots, chain].into_iter().flatten().any(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
-            return Err(Error::invalid("TLS certificate", "it is not a certificate in PEM form"));
+        for (name, pem) in [("root_certificates", roots), ("client_certificate", chain)] {
+            if pem.as_ref().is_some_and(|pem| CertificateDer::from_pem_slice(pem).is_err()) {
+                return Err(Error::invalid(name, "it is not a certificate in PEM form"));
+            }
         }
         let client_tls = (chain.clone().zip(key.clone()))
             .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
@@ -120,7 +122,7 @@ mod tls {
             Ok(client) => Ok(client.get_connection_info().addr().clone()),
             // What follows the colon may quote a line of the private key.
             Err(error) => Err(Error::invalid(
-                "TLS certificate",
+                if chain.is_some() { "client_certificate" } else { "root_certificates" },
                 error.to_string().split(':').next().unwrap_or_default(),
             )),
         }

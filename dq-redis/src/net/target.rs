@@ -37,7 +37,7 @@ impl Target {
         } else {
             return Ok(());
         };
-        Err(Error::invalid("Redis URL", why))
+        Err(Error::invalid("url", why))
     }
 }
 

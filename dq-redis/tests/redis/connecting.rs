@@ -21,15 +21,17 @@ async fn bad_settings_are_refused_before_any_connection() {
     let at =
         |scheme: &str, rest: &str| RedisStore::builder(format!("{scheme}://127.0.0.1:{}{rest}", free_port()));
     for (builder, cause) in [
-        (RedisStore::builder("nonsense"), "must start with redis://"),
+        (RedisStore::builder("nonsense"), "invalid url: it must start with redis://"),
         (at("redis", "").namespace("Shop"), "invalid namespace"),
         (at("redis", "").namespace(""), "1 to 48"),
-        (at("redis", "").response_timeout(Duration::ZERO), "longer than zero"),
+        (at("redis", "").response_timeout(Duration::ZERO), "invalid response_timeout"),
+        (at("redis", "").connect_timeout(Duration::ZERO), "invalid connect_timeout"),
         (at("redis", &format!(",127.0.0.1:{}", free_port())), "several hosts"),
         (at("redis+cluster", "/1"), "only database 0"),
         (at("redis", "?ca_file=Cargo.toml"), "need rediss://"),
         (at("rediss", "?cert_file=Cargo.toml"), "go together"),
-        (at("rediss", "").root_certificates("text"), "PEM"),
+        (at("rediss", "").root_certificates("text"), "invalid root_certificates"),
+        (at("rediss", "").client_certificate("text", "text"), "invalid client_certificate"),
     ] {
         let (error, text) = refusal(builder).await;
         assert!(matches!(error, Error::Invalid { .. }) && text.contains(cause), "{cause}: {text}");

@@ -25,12 +25,15 @@ async fn a_planned_failover_is_followed_before_any_call_fails() {
 async fn sentinels_have_their_own_password() {
     let mut set = RedisSentinel::start();
     let sentinel: &RedisServer = set.sentinel_mut(0);
+    sentinel.cli(&["ACL", "SETUSER", "app", "on", ">an0ther", "allchannels", "+@all"]);
     sentinel.cli(&["ACL", "SETUSER", "default", "resetpass", ">s3cret"]);
     let url = format!("redis+sentinel://{}/{}", sentinel.address(), set.sentinels().service);
 
     assert!(RedisStore::connect(&url).await.unwrap_err().to_string().contains("needs a password"));
     let by_url = RedisStore::builder(format!("{url}?sentinel_password=s3cret"));
-    for builder in [by_url, RedisStore::builder(&url).sentinel_credentials(None, "s3cret")] {
+    let by_password = RedisStore::builder(&url).sentinel_password("s3cret");
+    let by_user = RedisStore::builder(&url).sentinel_username("app").sentinel_password("an0ther");
+    for builder in [by_url, by_password, by_user] {
         assert!(!format!("{builder:?}").contains("s3cret"));
         put(&builder.connect().await.unwrap(), &[due("a")]).await;
     }
