@@ -43,7 +43,7 @@ impl Clinic {
         queue.repeat(&REPORT, "nightly", "0 3 * * *".parse()?, &()).await?;
 
         let for_reports = outbox.clone();
-        let reminders = REMIND.handle(move |appointment| remind(appointment, outbox)).retry_segments();
+        let reminders = REMIND.handle(move |appointment| remind(appointment, outbox)).retry_segments(true);
         let reports = REPORT.handle(move |night| report(night, for_reports));
         let worker = queue.worker().route(reminders).route(reports).start().await?;
         Ok(Self { queue, worker })

@@ -63,10 +63,12 @@ impl Setup {
         let starts_with = |scheme: &str| url.to_ascii_lowercase().starts_with(scheme);
         let queue = if starts_with("postgres") {
             let store = PostgresStore::builder(url).namespace(namespace).schema_mode(schema_mode);
-            Queue::builder(patience.into_iter().fold(store, |s, t| s.response_timeout(t)).connect().await?)
+            let store = patience.into_iter().fold(store, |s, t| s.connect_timeout(t).response_timeout(t));
+            Queue::builder(store.connect().await?)
         } else if starts_with("redis") || starts_with("valkey") {
             let store = RedisStore::builder(url).namespace(namespace);
-            Queue::builder(patience.into_iter().fold(store, |s, t| s.response_timeout(t)).connect().await?)
+            let store = patience.into_iter().fold(store, |s, t| s.connect_timeout(t).response_timeout(t));
+            Queue::builder(store.connect().await?)
         } else {
             let schemes = "redis://, rediss://, redis+cluster://, redis+sentinel:// or postgres://";
             return Err(Misuse(format!("invalid URL: it must start with {schemes}")).into());

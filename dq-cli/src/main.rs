@@ -1,4 +1,6 @@
 //! The `dq` command: send to, listen on, inspect and steer a dq delay queue.
+//!
+//! The feature `tzdb-bundle` builds in a time zone database, for `CRON_TZ` on a system that has none.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -44,7 +46,7 @@ fn log_to_stderr() -> Result<(), Misuse> {
         None => LevelFilter::WARN,
     };
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
+        .with_writer(|| output::Log)
         .with_ansi(false)
         .with_target(false)
         .log_internal_errors(false);

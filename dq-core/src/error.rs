@@ -16,17 +16,17 @@ pub enum Error {
     #[error("invalid {what}: {why}")]
     #[non_exhaustive]
     Invalid {
-        /// The argument or setting, such as `topic` or `lease`.
+        /// The name of the argument, setting or builder method, such as `topic`, `lease` or `response_timeout`.
         what: &'static str,
         /// What is wrong with it, with the limit that it broke.
         why: String,
     },
     /// The topic's codec could not encode the payload, and nothing was stored.
     #[error("cannot encode the payload: {0}")]
-    Encode(BoxError),
+    Encode(#[source] BoxError),
     /// A stored message could not be read.
     #[error("cannot decode the message: {0}")]
-    Decode(BoxError),
+    Decode(#[source] BoxError),
     /// The store failed or did not answer in time.
     #[error(transparent)]
     Store(#[from] StoreError),

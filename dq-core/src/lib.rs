@@ -48,8 +48,14 @@
 //!
 //! # Features
 //!
-//! - `metrics`: counters, gauges and histograms named `dq_*`, through the `metrics` 0.25 facade. Install the recorder
-//!   before the first send or worker.
+//! None is on by default.
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `metrics` | `dq_*` counters, gauges and histograms, through the `metrics` facade |
+//! | `tzdb-bundle` | a built-in time zone database, for `CRON_TZ` on a system that has none (no `tzdata`) |
+//!
+//! Install the recorder for `metrics` 0.25 before the first send or worker.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -74,29 +80,40 @@ mod worker;
 
 /// Handlers return its errors, so an application need not depend on it for `bail!` or `.context()`.
 pub use anyhow;
-pub use balancer::{Candidate, Cluster, LeastLoaded, LoadBalancer, Node, Pick, Random, RoundRobin, Sticky};
-pub use duration::parse_duration;
-pub use error::{BoxError, Error, Result};
-pub use handler::{Ack, AckProbe, Acked, Delivery, Final, HandlerResult, Meta, Outcome, ResultExt};
-pub use handler::{HandlerRoute, ListenerRoute, Route};
-pub use message::{
+/// [`Raw`] payloads may be its `Bytes`.
+pub use bytes;
+/// The version of the facade that dq reports to, which a recorder must match.
+#[cfg(feature = "metrics")]
+pub use metrics;
+/// A [`Propagator`] is given its `Span`.
+pub use tracing;
+
+pub use self::balancer::{
+    Candidate, Cluster, LeastLoaded, LoadBalancer, Node, Pick, Random, RoundRobin, Sticky,
+};
+pub use self::duration::parse_duration;
+pub use self::error::{BoxError, Error, Result};
+pub use self::handler::{Ack, AckProbe, Acked, Delivery, Final, HandlerResult, Meta, Outcome, ResultExt};
+pub use self::handler::{HandlerRoute, ListenerRoute, Route};
+pub use self::message::{
     AnyTopic, Channel, Codec, Compression, Failure, Headers, Json, Raw, Reason, Segment, Topic,
 };
-pub use names::{Id, NodeId, TopicName};
-pub use policy::{Backoff, Unacked};
-pub use propagate::Propagator;
-pub use queue::{
+pub use self::names::{Id, NodeId, TopicName};
+pub use self::policy::{Backoff, Unacked};
+pub use self::propagate::Propagator;
+pub use self::queue::{
     BroadcastBuilder, CancelBuilder, QueueBuilder, RepeatBuilder, RescheduleBuilder, SendBuilder,
     SweepBuilder,
 };
-pub use queue::{
-    Cancelled, Message, Parked, Queue, Receipt, Replayed, Rescheduled, Sent, Stats, Status, Swept,
+pub use self::queue::{
+    Cancelled, Discarded, Message, Parked, Queue, Receipt, Receipts, Replayed, Rescheduled, Sent, Stats,
+    Status, Swept,
 };
-pub use schedule::Schedule;
-pub use scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
-pub use settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
-pub use store::{Count, Cursor, Page, PageRequest, Store, StoreError};
-pub use worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
+pub use self::schedule::Schedule;
+pub use self::scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
+pub use self::settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
+pub use self::store::{Count, Cursor, Page, PageRequest, Store, StoreError};
+pub use self::worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

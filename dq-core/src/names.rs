@@ -114,7 +114,8 @@ impl TopicName {
         check("topic", name, Self::MAX_LEN, &['{', '}', '#']).map(|()| Self(name.into()))
     }
 
-    /// Checks a name that a store holds. It may contain `#`, which dq keeps for topics of its own.
+    /// For a store's author: checks a name that a store holds. It may contain `#`, which dq keeps for topics of its
+    /// own. A [`Queue`](crate::Queue) refuses such a name, and does not list it.
     pub fn stored(name: impl AsRef<str>) -> Result<Self> {
         let name = name.as_ref();
         check("topic", name, Self::MAX_LEN, &['{', '}']).map(|()| Self(name.into()))

@@ -5,8 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use futures::FutureExt;
 
+use crate::BoxError;
+
 pub(crate) fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).map_err(describe)
+}
+
+/// A codec's panic counts as its error.
+pub(crate) fn in_codec<T>(work: impl FnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
+    catch(work).unwrap_or_else(|panic| Err(format!("the codec {panic}").into()))
 }
 
 pub(crate) fn catch_async<F: Future>(work: F) -> impl Future<Output = Result<F::Output, String>> {

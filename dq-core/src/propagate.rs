@@ -9,8 +9,10 @@ use crate::Headers;
 /// Give one to [`QueueBuilder::propagator`](crate::QueueBuilder::propagator) in the sender and in the worker. dq
 /// depends on no tracing SDK: with OpenTelemetry, each method is a call to the global text map propagator.
 ///
+/// A panic in either method is logged, and the message goes on without its context.
+///
 /// ```
-/// use dq_core::{Headers, Propagator};
+/// use dq_core::{Headers, Propagator, tracing};
 ///
 /// tokio::task_local!(static TRACEPARENT: String);
 ///

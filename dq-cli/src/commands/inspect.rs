@@ -74,7 +74,7 @@ pub(super) struct Stored {
     due_ms: Millis,
     pub attempt: u32,
     segment: Option<usize>,
-    segments: Option<usize>,
+    segment_count: Option<usize>,
     repeat: Option<Schedule>,
     headers: Headers,
     /// Why `payload` holds the stored bytes rather than what was sent.
@@ -92,7 +92,7 @@ impl Stored {
             due_ms: Millis(message.due()),
             attempt: message.attempt(),
             segment: message.segment().map(|segment| segment.index),
-            segments: message.segment().map(|segment| segment.count),
+            segment_count: message.segment().map(|segment| segment.count),
             repeat: message.schedule().cloned(),
             headers: message.headers().clone(),
         }
@@ -118,14 +118,17 @@ impl Live {
     }
 
     fn in_full(self, now: SystemTime) -> String {
-        let Stored { id, payload, due_ms, attempt, segment, segments, repeat, headers, unreadable } =
+        let Stored { id, payload, due_ms, attempt, segment, segment_count, repeat, headers, unreadable } =
             self.stored;
         let fields = [
             ("id", Some(id.to_string())),
             ("status", Some(self.status.to_string())),
             ("due", Some(due_ms.in_full(now))),
             ("attempt", Some(attempt.to_string())),
-            ("segment", segment.zip(segments).map(|(index, count)| format!("{index} (from 0) of {count}"))),
+            (
+                "segment",
+                segment.zip(segment_count).map(|(index, count)| format!("{index} (from 0) of {count}")),
+            ),
             ("repeat", repeat.map(|schedule| schedule.to_string())),
             ("headers", (!headers.is_empty()).then(|| text::pairs(headers.iter()))),
             ("last error", self.error),

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{anyhow, bail};
 use clap::ArgGroup;
-use dq_core::{Count, Id, Parked, Queue, Reason, Replayed, SweepBuilder, Swept, TopicName};
+use dq_core::{Id, Parked, Queue, Reason, Replayed, SweepBuilder, Swept, TopicName};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
@@ -53,17 +53,17 @@ impl Command {
                 super::print_pages(&queue, format, read, async |parked| Ok(Entry::of(parked))).await
             }
             Self::Replay(Choice { topic, key: Some(key), .. }) => match queue.replay(&topic, &key).await? {
-                Replayed::Requeued(id) => {
+                Replayed::Requeued { id, .. } => {
                     let object = json!({ "key": key, "id": id, "replayed": 1, "skipped": 0 });
                     Ok(format.report(&object, format_args!("replayed {key} as {id}"))?)
                 }
-                Replayed::IdInUse(id) => {
+                Replayed::IdInUse { id, .. } => {
                     bail!("{key:?} stays parked, because a live message has its id {id:?}")
                 }
                 _ => Err(no_such_key(&topic, &key)),
             },
             Self::Discard(Choice { topic, key: Some(key), .. }) => {
-                if !queue.discard(&topic, &key).await? {
+                if !queue.discard(&topic, &key).await?.was_found() {
                     return Err(no_such_key(&topic, &key));
                 }
                 let object = json!({ "key": key, "discarded": 1, "skipped": 0 });
@@ -93,10 +93,8 @@ async fn sweep(
     verb: &'static str,
     format: Format,
 ) -> anyhow::Result<()> {
-    let bar = progress_bar(match queue.stats(topic).await?.parked {
-        Count::Exactly(total) => Some(total),
-        Count::AtLeast(_) => None,
-    });
+    let total = queue.stats(topic).await?.parked;
+    let bar = progress_bar(total.is_exact().then_some(total.get()));
     let (progress, mut so_far) = watch::channel(Swept::default());
     let shown = bar.clone();
     let sweep = sweep.on_progress(move |swept| {

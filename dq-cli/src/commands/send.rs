@@ -85,7 +85,7 @@ impl Send {
 
 /// The queue enforces `max_payload` itself. This tells readers when to stop.
 pub(super) fn payload_limit(settings: &Settings) -> u64 {
-    settings.max_payload.unwrap_or(1 << 20) as u64
+    settings.max_payload.unwrap_or(Settings::DEFAULT_MAX_PAYLOAD) as u64
 }
 
 fn read_stdin(settings: &Settings) -> anyhow::Result<Vec<u8>> {

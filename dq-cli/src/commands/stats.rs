@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use dq_core::{Count, Page, TopicName};
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use dq_core::{Page, TopicName};
+use serde::Serialize;
 
 use crate::connect::Setup;
 use crate::output::{Format, Millis, Row};
@@ -29,45 +29,22 @@ impl Stats {
     }
 }
 
+#[derive(Serialize)]
 struct Counted {
     topic: TopicName,
+    #[serde(flatten)]
     stats: dq_core::Stats,
-}
-
-impl Counted {
-    fn counts(&self) -> [(&'static str, Count); 4] {
-        let stats = &self.stats;
-        [("waiting", stats.waiting), ("due", stats.due), ("running", stats.running), ("parked", stats.parked)]
-    }
-
-    fn oldest_due(&self) -> Option<Millis> {
-        self.stats.oldest_due.map(Millis)
-    }
-}
-
-impl Serialize for Counted {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let (mut fields, mut at_least) = (to.serialize_map(None)?, Vec::new());
-        fields.serialize_entry("topic", &self.topic)?;
-        for (name, count) in self.counts() {
-            fields.serialize_entry(name, &count.get())?;
-            at_least.extend(matches!(count, Count::AtLeast(_)).then_some(name));
-        }
-        fields.serialize_entry("oldest_due_ms", &self.oldest_due())?;
-        fields.serialize_entry("paused", &self.stats.paused)?;
-        fields.serialize_entry("at_least", &at_least)?;
-        fields.end()
-    }
 }
 
 impl Row for Counted {
     const HEADINGS: &[&str] = &["TOPIC", "WAITING", "DUE", "RUNNING", "PARKED", "OLDEST DUE", "PAUSED"];
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
+        let dq_core::Stats { waiting, due, running, parked, oldest_due, paused, .. } = self.stats;
         let mut cells = vec![self.topic.to_string()];
-        cells.extend(self.counts().map(|(_, count)| count.to_string()));
-        cells.push(self.oldest_due().map_or("-".into(), |time| time.relative(now)));
-        cells.push(if self.stats.paused { "yes" } else { "no" }.into());
+        cells.extend([waiting, due, running, parked].map(|count| count.to_string()));
+        cells.push(oldest_due.map_or("-".into(), |time| Millis(time).relative(now)));
+        cells.push(if paused { "yes" } else { "no" }.into());
         cells
     }
 }

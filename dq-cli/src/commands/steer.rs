@@ -50,7 +50,7 @@ impl Reschedule {
             None => reschedule.after(self.due.after.unwrap_or_default()).await?,
         };
         let due = match rescheduled {
-            Rescheduled::Moved(due) => Millis(due),
+            Rescheduled::Moved { due, .. } => Millis(due),
             Rescheduled::NotFound => return Err(super::not_found(&topic, &id)),
             _ => bail!("message {id:?} is running, and cannot be moved"),
         };

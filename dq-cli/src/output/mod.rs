@@ -47,6 +47,20 @@ pub(crate) fn note(message: impl Display) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
+/// Standard error for log events, each of which comes as one write of one line.
+pub(crate) struct Log;
+
+impl Write for Log {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let line = text::escape(event.strip_suffix(b"\n").unwrap_or(event)) + "\n";
+        io::stderr().write_all(line.as_bytes()).map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}
+
 /// A bar, or a spinner if the total is unknown. It is drawn only when standard error is a terminal.
 pub(crate) fn progress_bar(total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {

@@ -69,3 +69,12 @@ fn passwords_are_never_shown() {
         assert!(!format!("{ran:?}").contains("s3cret"), "{ran:?}");
     }
 }
+
+#[test]
+fn ids_are_shown_whole_and_cannot_drive_a_terminal() {
+    let dq = Dq::at(dq_harness::redis_url());
+    dq.run("get t https://x/@bob").exits(1).says("\"https://x/@bob\" was not found");
+    dq.one("send t x --id a\u{202e}b");
+    let logged = dq.run("listen t --count 1 --retries 0 -- false").exits(0).says(r"id=a\u{202e}b");
+    assert!(!logged.err.contains('\u{202e}'), "{logged:?}");
+}

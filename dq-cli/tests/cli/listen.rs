@@ -32,6 +32,7 @@ fn count_takes_no_more_and_settles_what_it_printed(dq: Dq) {
 
 fn segments_come_in_order_and_never_early(dq: Dq) {
     let first = dq.one("send t x --after 100ms --segments 100MS,0,0.2s")["due_ms"].as_u64().unwrap();
+    assert_eq!(fields(&dq.one("list t"), "segment segment_count"), json!([0, 3]));
     let taken = dq.all("listen t --count 3 --scheduler 20ms");
     assert_eq!(column(&taken, "segment"), json!([0, 1, 2]));
     assert_eq!(column(&taken, "due_ms"), json!([first, first + 100, first + 200]));

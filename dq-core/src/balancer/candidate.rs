@@ -30,9 +30,9 @@ impl<'a> Candidate<'a> {
         Self { headers, ..self }
     }
 
-    /// Sets the [`payload`](Self::payload).
+    /// Sets the [`bytes`](Self::bytes) of its payload.
     #[must_use]
-    pub fn with_payload(self, payload: &'a [u8]) -> Self {
+    pub fn with_bytes(self, payload: &'a [u8]) -> Self {
         Self { payload, ..self }
     }
 
@@ -70,7 +70,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// Its payload, as the codec encoded it.
-    pub fn payload(&self) -> &'a [u8] {
+    pub fn bytes(&self) -> &'a [u8] {
         self.payload
     }
 

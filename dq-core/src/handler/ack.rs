@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
+use super::mark::{describe, is_permanent, retry_delay};
 use super::{Outcome, ending_of};
 use crate::policy::Ending;
 use crate::{Error, Result};
@@ -88,7 +89,12 @@ impl Ack {
     /// Fails the delivery, as returning `error` from an ordinary handler would.
     pub async fn fail(self, error: impl Into<anyhow::Error>) -> Result<()> {
         let error = error.into();
-        self.decide(ending_of(&error), || Acked::Failed(format!("{error:#}"))).await
+        let for_probe = || Acked::Failed {
+            error: describe(&error),
+            permanent: is_permanent(&error),
+            retry_after: retry_delay(&error),
+        };
+        self.decide(ending_of(&error), for_probe).await
     }
 
     async fn decide(self, ending: Ending, for_probe: impl FnOnce() -> Acked) -> Result<()> {
@@ -123,6 +129,24 @@ impl AckProbe {
 pub enum Acked {
     /// With an outcome.
     With(Outcome),
-    /// With [`Ack::fail`], and an error that reads like this.
-    Failed(String),
+    /// With [`Ack::fail`].
+    ///
+    /// ```
+    /// use dq_core::{Ack, Acked, ResultExt};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> anyhow::Result<()> {
+    /// let (ack, probe) = Ack::probe();
+    /// ack.fail("lots".parse::<u64>().permanent().unwrap_err()).await?;
+    /// assert!(matches!(probe.acked(), Some(Acked::Failed { permanent: true, .. })));
+    /// # Ok(()) }
+    /// ```
+    #[non_exhaustive]
+    Failed {
+        /// The error, with its causes.
+        error: String,
+        /// Whether it was marked [`permanent`](crate::ResultExt::permanent).
+        permanent: bool,
+        /// The delay that [`retry_after`](crate::ResultExt::retry_after) marked it with.
+        retry_after: Option<Duration>,
+    },
 }

@@ -7,6 +7,10 @@ use crate::policy::Ending;
 
 /// Marks the error of any `Result` for a handler to return. The mark survives `.context()`, and the outermost wins.
 ///
+/// A mark is a layer of context, so `downcast_ref` and `chain` still find the original error. It reads as that error
+/// does: `to_string()` is unchanged, and `{:#}` shows the message twice, but a parked message has it once. A mark is
+/// lost if the error is then put inside another type, such as a `Box<dyn Error>`, so mark it after that.
+///
 /// ```
 /// use std::time::Duration;
 /// use anyhow::Context;
@@ -35,7 +39,7 @@ pub trait ResultExt<T>: sealed::Sealed {
     where
         Self: std::borrow::Borrow<anyhow::Result<T>>,
     {
-        matches!(self.borrow().as_ref().err().and_then(mark_of), Some(Mark::Permanent))
+        self.borrow().as_ref().is_err_and(is_permanent)
     }
 
     /// The delay that [`retry_after`](Self::retry_after) marked this error with, for testing a handler.
@@ -43,10 +47,7 @@ pub trait ResultExt<T>: sealed::Sealed {
     where
         Self: std::borrow::Borrow<anyhow::Result<T>>,
     {
-        match self.borrow().as_ref().err().and_then(mark_of)? {
-            Mark::RetryAfter(delay) => Some(delay),
-            Mark::Permanent => None,
-        }
+        self.borrow().as_ref().err().and_then(retry_delay)
     }
 }
 
@@ -58,11 +59,11 @@ mod sealed {
 
 impl<T, E: Into<anyhow::Error>> ResultExt<T> for Result<T, E> {
     fn permanent(self) -> anyhow::Result<T> {
-        self.map_err(|error| Marked(Mark::Permanent, error.into()).into())
+        self.map_err(|error| Mark::Permanent.put_on(error.into()))
     }
 
     fn retry_after(self, delay: Duration) -> anyhow::Result<T> {
-        self.map_err(|error| Marked(Mark::RetryAfter(delay), error.into()).into())
+        self.map_err(|error| Mark::RetryAfter(delay).put_on(error.into()))
     }
 }
 
@@ -72,28 +73,51 @@ enum Mark {
     RetryAfter(Duration),
 }
 
-/// Reads exactly as the error inside it does.
-#[derive(Debug)]
-struct Marked(Mark, anyhow::Error);
-
-impl fmt::Display for Marked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.1)
+impl Mark {
+    fn put_on(self, error: anyhow::Error) -> anyhow::Error {
+        let message = error.to_string();
+        error.context(Marked { mark: self, message })
     }
 }
 
-impl std::error::Error for Marked {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.1.source()
+/// Context that reads as the error under it does.
+#[derive(Debug)]
+struct Marked {
+    mark: Mark,
+    message: String,
+}
+
+impl fmt::Display for Marked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
     }
 }
 
 fn mark_of(error: &anyhow::Error) -> Option<Mark> {
-    error.chain().find_map(|cause| cause.downcast_ref::<Marked>()).map(|marked| marked.0)
+    error.downcast_ref::<Marked>().map(|marked| marked.mark)
+}
+
+pub(super) fn is_permanent(error: &anyhow::Error) -> bool {
+    matches!(mark_of(error), Some(Mark::Permanent))
+}
+
+pub(super) fn retry_delay(error: &anyhow::Error) -> Option<Duration> {
+    match mark_of(error)? {
+        Mark::RetryAfter(delay) => Some(delay),
+        Mark::Permanent => None,
+    }
+}
+
+/// The error and its causes, without those that the text already ends in, as it does after a mark.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        let is_repeat = text.strip_suffix(&cause).is_some_and(|rest| rest.is_empty() || rest.ends_with(": "));
+        if is_repeat { text } else { format!("{text}: {cause}") }
+    })
 }
 
 pub(crate) fn ending_of(error: &anyhow::Error) -> Ending {
-    let text = format!("{error:#}");
+    let text = describe(error);
     match mark_of(error) {
         None => Ending::failed(text),
         Some(Mark::Permanent) => Ending::FailedPermanently(text),
@@ -117,5 +141,24 @@ mod tests {
 
         let remarked = marked.retry_after(Duration::from_secs(1));
         assert_eq!((remarked.is_permanent(), remarked.retry_delay()), (false, Some(Duration::from_secs(1))));
+        assert_eq!(describe(&remarked.unwrap_err()), "outer: inner: root");
+    }
+
+    #[test]
+    fn a_mark_does_not_hide_the_error() {
+        let original = "lots".parse::<u8>().unwrap_err();
+        let failed = || Err::<(), _>(original.clone());
+        for marked in [failed().permanent(), failed().retry_after(Duration::ZERO)] {
+            assert_eq!(marked.as_ref().unwrap_err().to_string(), original.to_string());
+            let error = marked.context("outer").unwrap_err();
+            assert_eq!(error.downcast_ref(), Some(&original));
+            assert_eq!(error.chain().find_map(|cause| cause.downcast_ref()), Some(&original));
+        }
+    }
+
+    #[test]
+    fn only_a_whole_repeated_cause_is_left_out() {
+        assert_eq!(describe(&crate::Error::Encode("no".into()).into()), "cannot encode the payload: no");
+        assert_eq!(describe(&anyhow!("7").context("order 17")), "order 17: 7");
     }
 }

@@ -78,7 +78,6 @@ impl<T: Send + 'static, C: Codec<T>> Channel<T, C> {
 }
 
 /// A topic with its handler and their settings, which beat the worker's.
-#[derive(Debug)]
 #[must_use = "a route does nothing until a worker is given it"]
 pub struct HandlerRoute<T> {
     route: Route,
@@ -86,7 +85,6 @@ pub struct HandlerRoute<T> {
 }
 
 /// A channel with its listeners and their settings, which beat the worker's.
-#[derive(Debug)]
 #[must_use = "a route does nothing until a worker is given it"]
 pub struct ListenerRoute<T> {
     route: Route,
@@ -216,6 +214,18 @@ impl<T> From<HandlerRoute<T>> for Route {
 impl<T> From<ListenerRoute<T>> for Route {
     fn from(typed: ListenerRoute<T>) -> Self {
         typed.route
+    }
+}
+
+impl<T> fmt::Debug for HandlerRoute<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("HandlerRoute").field(&self.route).finish()
+    }
+}
+
+impl<T> fmt::Debug for ListenerRoute<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ListenerRoute").field(&self.route).finish()
     }
 }
 

@@ -28,10 +28,11 @@ use crate::BoxError;
 /// # Ok::<(), BoxError>(())
 /// ```
 pub trait Codec<T>: 'static {
-    /// Encodes a payload. An error fails the send, and nothing is stored.
+    /// Encodes a payload. An error or a panic fails the send, and nothing is stored.
     fn encode(payload: &T) -> Result<Vec<u8>, BoxError>;
 
-    /// Decodes a payload. After an error the message is left for a newer instance for a while, then parked.
+    /// Decodes a payload. After an error or a panic the message is left for a newer instance for a while, then
+    /// parked.
     fn decode(bytes: &[u8]) -> Result<T, BoxError>;
 }
 

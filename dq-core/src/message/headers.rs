@@ -51,7 +51,7 @@ impl Headers {
     pub(crate) fn check_as(&self, what: &'static str) -> Result<()> {
         let bytes: usize = self.iter().map(|(name, value)| name.len() + value.len()).sum();
         if bytes > Self::MAX_BYTES {
-            let why = format!("they have {bytes} bytes; the limit is {} (16 KiB)", Self::MAX_BYTES);
+            let why = format!("together they have {bytes} bytes; the limit is {} (16 KiB)", Self::MAX_BYTES);
             return Err(Error::invalid(what, why));
         }
         if self.0.contains_key("") {

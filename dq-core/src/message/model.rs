@@ -49,6 +49,10 @@ impl Segments {
     pub(crate) const MAX: usize = 1000;
 
     pub(crate) fn new(direction: Direction, offsets: impl IntoIterator<Item = Duration>) -> Result<Self> {
+        let setter = match direction {
+            Direction::AfterStart => "segments",
+            Direction::BeforeEvent => "segments_before",
+        };
         let mut distinct = std::collections::BTreeSet::new();
         for offset in offsets {
             // Both round towards the later due time.
@@ -59,13 +63,13 @@ impl Segments {
             distinct.insert(u64::try_from(millis).unwrap_or(u64::MAX));
             if distinct.len() > Self::MAX {
                 return Err(Error::invalid(
-                    "segments",
+                    setter,
                     format!("there are too many; the limit is {}", Self::MAX),
                 ));
             }
         }
         if distinct.is_empty() {
-            return Err(Error::invalid("segments", "the list is empty"));
+            return Err(Error::invalid(setter, "the list is empty"));
         }
         let millis = match direction {
             Direction::AfterStart => distinct.into_iter().collect(),

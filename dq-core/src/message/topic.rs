@@ -67,6 +67,18 @@ macro_rules! typed_name {
             }
         }
 
+        impl<T, C> AsRef<str> for $name<T, C> {
+            fn as_ref(&self) -> &str {
+                &self.name
+            }
+        }
+
+        impl<T, C> fmt::Display for $name<T, C> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.name)
+            }
+        }
+
         impl<T, C> fmt::Debug for $name<T, C> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.debug_tuple(stringify!($name)).field(&self.name).finish()
@@ -110,6 +122,7 @@ impl AnyTopic for TopicName {
     type Codec = Raw;
 
     fn topic_name(&self) -> Result<TopicName> {
-        Ok(self.clone())
+        // One from `TopicName::stored` may be reserved.
+        Self::new(self)
     }
 }

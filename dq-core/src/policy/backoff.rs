@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// assert_eq!(backoff.longest_delay(4), Duration::from_secs(8));
 /// assert_eq!(backoff.longest_delay(1000), Duration::from_mins(10));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Backoff {
     initial: Duration,
     max: Duration,

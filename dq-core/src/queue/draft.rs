@@ -8,7 +8,7 @@ use super::{Queue, Receipt, Sent};
 use crate::message::wire::{encode_body, encode_state};
 use crate::message::{Model, Progress, Segments};
 use crate::store::{Condition, Put, Remove, Removed, Timestamp, When};
-use crate::{AnyTopic, Codec, Error, Headers, Id, Result, TopicName};
+use crate::{AnyTopic, Codec, Error, Headers, Id, Result, TopicName, panics};
 
 /// A due time as the caller gave it.
 #[derive(Clone, Copy, Debug)]
@@ -18,8 +18,17 @@ pub(super) enum Due {
 }
 
 impl Due {
-    /// This time plus `offset`, if that is within the limit.
-    pub(super) fn plus(self, offset: Duration, queue: &Queue) -> Result<When> {
+    /// This time, if it is within the limit.
+    pub(super) fn checked(self, queue: &Queue) -> Result<When> {
+        let setter = match self {
+            Self::After(_) => "after",
+            Self::At(_) => "at",
+        };
+        self.plus(Duration::ZERO, setter, queue)
+    }
+
+    /// This time plus `offset`, if that is within the limit. Otherwise `setter` is to blame.
+    fn plus(self, offset: Duration, setter: &'static str, queue: &Queue) -> Result<When> {
         let last = SystemTime::from(Timestamp::MAX);
         let when = match self {
             Self::At(time) => {
@@ -29,7 +38,7 @@ impl Due {
                 delay.checked_add(offset).filter(|&delay| ends_in_time(delay, queue)).map(When::After)
             }
         };
-        when.ok_or_else(|| Error::invalid("due time", "it is after the year 9999, which is the limit"))
+        when.ok_or_else(|| Error::invalid(setter, "the due time is after the year 9999, which is the limit"))
     }
 }
 
@@ -62,7 +71,7 @@ pub(super) enum Write {
 impl Draft {
     pub(super) fn new<A: AnyTopic>(queue: &Queue, topic: &A, payload: &A::Payload) -> Result<Self> {
         let topic = topic.topic_name()?;
-        let payload = A::Codec::encode(payload).map_err(Error::Encode)?;
+        let payload = panics::in_codec(|| A::Codec::encode(payload)).map_err(Error::Encode)?;
         if payload.len() > queue.0.max_payload {
             let why =
                 format!("it has {} bytes; the limit (max_payload) is {}", payload.len(), queue.0.max_payload);
@@ -73,7 +82,7 @@ impl Draft {
     }
 
     pub(super) fn body(&self, queue: &Queue) -> Result<Bytes> {
-        self.headers.check_as("headers")?;
+        self.headers.check_as("header")?;
         Ok(encode_body(
             &self.model,
             &self.headers,
@@ -89,12 +98,10 @@ impl Draft {
         let (due, state) = match (&self.model, self.event) {
             (Model::Segmented(leads), Some(event)) => {
                 if self.due.is_some() {
-                    return Err(Error::invalid(
-                        "segments",
-                        "`segments_before` cannot go with `after` or `at`",
-                    ));
+                    return Err(Error::invalid("segments_before", "it cannot go with `after` or `at`"));
                 }
-                let event = Due::At(event).plus(Duration::ZERO, queue)?.resolve(Timestamp::MIN);
+                let event =
+                    Due::At(event).plus(Duration::ZERO, "segments_before", queue)?.resolve(Timestamp::MIN);
                 // Boxed, so that a rare call does not weigh on every send.
                 let now = Box::pin(queue.client().now()).await?;
                 match first_lead(leads, event, now) {
@@ -110,10 +117,11 @@ impl Draft {
                 }
             }
             (Model::Segmented(segments), None) => {
-                start.plus(segments.offsets().next_back().unwrap_or_default(), queue)?;
-                (start.plus(segments.offsets().next().unwrap_or_default(), queue)?, Bytes::new())
+                start.checked(queue)?;
+                start.plus(segments.offsets().next_back().unwrap_or_default(), "segments", queue)?;
+                (start.plus(segments.offsets().next().unwrap_or_default(), "segments", queue)?, Bytes::new())
             }
-            _ => (start.plus(Duration::ZERO, queue)?, Bytes::new()),
+            _ => (start.checked(queue)?, Bytes::new()),
         };
         let condition = if self.if_absent { Condition::IfAbsent } else { Condition::Always };
         Ok(Write::Put(

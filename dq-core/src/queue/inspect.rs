@@ -22,7 +22,7 @@ impl Queue {
     ///
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
     /// let queue = Queue::new(MemoryStore::new());
-    /// queue.send_all((1..=250).map(|job| queue.send(&JOBS, &job))).await;
+    /// queue.send_all((1..=250).map(|job| queue.send(&JOBS, &job))).await.into_result()?;
     ///
     /// let (mut request, mut sum) = (PageRequest::first(100), 0);
     /// loop {
@@ -58,7 +58,10 @@ impl Queue {
     /// A page of the topics and channels that have had a message or a pause, in the order of their names.
     pub async fn topics(&self, page: &PageRequest) -> Result<Page<TopicName>> {
         let page = bounded(page);
-        Ok(self.client().repeat("topics", |store| store.topics(&page)).await?.value)
+        let mut page = self.client().repeat("topics", |store| store.topics(&page)).await?.value;
+        // Reserved names are dq's own.
+        page.items.retain(|topic| topic.topic_name().is_ok());
+        Ok(page)
     }
 
     /// The workers that are live on a topic, sorted by name. Standalone workers are not among them.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use crate::message::wire::{self, Unreadable};
 use crate::message::{Decoder, Envelope, Model, Progress};
 use crate::store::{Record, Timestamp};
-use crate::{Error, Failure, Headers, Id, Reason, Result, Schedule, Segment};
+use crate::{Error, Failure, Headers, Id, Reason, Result, Schedule, Segment, panics};
 
 /// Where a live message stands. It is displayed in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,7 +82,7 @@ impl<T> Message<T> {
     pub fn payload(&self) -> Result<T> {
         match &self.problem {
             Some(problem) => Err(Error::Decode(problem.clone().into())),
-            None => (self.decode)(&self.envelope.payload).map_err(Error::Decode),
+            None => panics::in_codec(|| (self.decode)(&self.envelope.payload)).map_err(Error::Decode),
         }
     }
 

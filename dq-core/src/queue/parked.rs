@@ -14,19 +14,54 @@ use crate::{AnyTopic, Id, Result, TopicName};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Replayed {
-    /// The message is live again under this id, due now.
-    Requeued(Id),
-    /// Nothing, because a live message has this id. The copy stays parked.
-    IdInUse(Id),
+    /// The message is live again, due now.
+    #[non_exhaustive]
+    Requeued {
+        /// The id that it is stored under.
+        id: Id,
+    },
+    /// Nothing, because a live message has its id. The copy stays parked.
+    #[non_exhaustive]
+    IdInUse {
+        /// That id.
+        id: Id,
+    },
     /// Nothing, because no parked message has the key.
     NotFound,
+}
+
+impl Replayed {
+    /// The id under which the message is live again, if it is.
+    pub fn requeued(&self) -> Option<&Id> {
+        match self {
+            Self::Requeued { id } => Some(id),
+            Self::IdInUse { .. } | Self::NotFound => None,
+        }
+    }
+}
+
+/// What a discard found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Discarded {
+    /// The parked message was deleted.
+    Removed,
+    /// No parked message has the key.
+    NotFound,
+}
+
+impl Discarded {
+    /// Whether there was a message to delete.
+    pub fn was_found(self) -> bool {
+        self != Self::NotFound
+    }
 }
 
 impl Queue {
     /// A page of a topic's parked messages, in the order in which they were parked.
     ///
     /// ```
-    /// use dq_memory::{Delivery, HandlerResult, MemoryStore, PageRequest, Queue, Replayed, Topic};
+    /// use dq_memory::{Delivery, HandlerResult, MemoryStore, PageRequest, Queue, Topic};
     ///
     /// const MAIL: Topic<String> = Topic::new("mail");
     ///
@@ -42,7 +77,7 @@ impl Queue {
     ///
     /// let parked = &queue.parked(&MAIL, &PageRequest::default()).await?.items[0];
     /// assert_eq!(parked.failure.to_string(), "retries-exhausted: mailbox full");
-    /// assert_eq!(queue.replay(&MAIL, &parked.key).await?, Replayed::Requeued(sent.id));
+    /// assert_eq!(queue.replay(&MAIL, &parked.key).await?.requeued(), Some(&sent.id));
     /// # Ok(()) }
     /// ```
     pub async fn parked<A: AnyTopic>(
@@ -75,10 +110,11 @@ impl Queue {
         }
     }
 
-    /// Deletes a parked message, and says whether there was one.
-    pub async fn discard(&self, topic: &impl AnyTopic, key: impl Display) -> Result<bool> {
+    /// Deletes a parked message.
+    pub async fn discard(&self, topic: &impl AnyTopic, key: impl Display) -> Result<Discarded> {
         let (topic, key) = address(topic, key)?;
-        self.remove_copy(&topic, Remove::new(key)).await
+        let found = self.remove_copy(&topic, Remove::new(key)).await?;
+        Ok(if found { Discarded::Removed } else { Discarded::NotFound })
     }
 
     pub(super) async fn replay_copy(&self, topic: &TopicName, copy: Record) -> Result<Replayed> {
@@ -95,10 +131,10 @@ impl Queue {
             .with_state(encode_state(&progress))
             .with_condition(Condition::IfAbsent);
         if let PutResult::Kept { .. } = self.begin(topic, Some(&id)).await?.put(put).await? {
-            return Ok(Replayed::IdInUse(id));
+            return Ok(Replayed::IdInUse { id });
         }
         self.remove_copy(topic, Remove::new(copy.id).with_stamp(copy.stamp)).await?;
-        Ok(Replayed::Requeued(id))
+        Ok(Replayed::Requeued { id })
     }
 
     pub(super) async fn remove_copy(&self, topic: &TopicName, remove: Remove) -> Result<bool> {

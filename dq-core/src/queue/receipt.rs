@@ -1,7 +1,8 @@
 //! What a send reports.
 
-use std::fmt;
+use std::ops::Deref;
 use std::time::SystemTime;
+use std::{fmt, slice, vec};
 
 use crate::store::{PutResult, StoreError};
 use crate::{Id, Result};
@@ -67,5 +68,43 @@ impl fmt::Display for Sent {
             Self::Past => "past",
             Self::PastAndRemoved => "past-and-removed",
         })
+    }
+}
+
+/// What became of a [`send_all`](crate::Queue::send_all): one result per message, in order. It derefs to a slice.
+#[derive(Debug)]
+#[must_use = "some of the sends may have failed; look at each, or call `into_result`"]
+pub struct Receipts(pub(super) Vec<Result<Receipt>>);
+
+impl Receipts {
+    /// Every receipt, or the first error. The messages that did not fail are stored either way.
+    pub fn into_result(self) -> Result<Vec<Receipt>> {
+        self.into_iter().collect()
+    }
+}
+
+impl Deref for Receipts {
+    type Target = [Result<Receipt>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl IntoIterator for Receipts {
+    type Item = Result<Receipt>;
+    type IntoIter = vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Receipts {
+    type Item = &'a Result<Receipt>;
+    type IntoIter = slice::Iter<'a, Result<Receipt>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
+
 use super::Queue;
 use super::cancel::address;
 use super::draft::Due;
@@ -13,11 +15,12 @@ use crate::store::{Condition, Put, PutResult, Shelf};
 use crate::{AnyTopic, Error, Id, Result, TopicName};
 
 impl Queue {
-    /// Moves a message's next delivery. Its budgets stay as they are, and so do later segments and occurrences.
+    /// Moves a message's next delivery: to now, unless the builder says otherwise. Its budgets stay as they are, and so
+    /// do later segments and occurrences.
     ///
     /// ```
     /// use std::time::Duration;
-    /// use dq_memory::{MemoryStore, Queue, Rescheduled, Topic};
+    /// use dq_memory::{MemoryStore, Queue, Topic};
     ///
     /// const EXPIRE: Topic<u64> = Topic::new("orders.expire");
     ///
@@ -25,48 +28,67 @@ impl Queue {
     /// let queue = Queue::new(MemoryStore::new());
     /// let sent = queue.send(&EXPIRE, &17).id(17).after(Duration::from_mins(30)).await?;
     /// let later = sent.due + Duration::from_hours(1);
-    /// assert_eq!(queue.reschedule(&EXPIRE, 17).at(later).await?, Rescheduled::Moved(later));
+    /// assert_eq!(queue.reschedule(&EXPIRE, 17).at(later).await?.due(), Some(later));
     /// # Ok(()) }
     /// ```
     pub fn reschedule(&self, topic: &impl AnyTopic, id: impl Display) -> RescheduleBuilder {
-        RescheduleBuilder { queue: self.clone(), address: address(topic, id) }
+        RescheduleBuilder {
+            queue: self.clone(),
+            address: address(topic, id),
+            due: Due::After(Duration::ZERO),
+        }
     }
 }
 
-/// A message that is about to be moved.
+/// A move that happens when this is awaited, which gives [`Rescheduled`].
 #[derive(Debug)]
-#[must_use = "call `after` or `at`, and await it"]
+#[must_use = "nothing is moved until this is awaited"]
 pub struct RescheduleBuilder {
     queue: Queue,
     address: Result<(TopicName, Id)>,
+    due: Due,
 }
 
 /// What a reschedule did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rescheduled {
-    /// The message is now due at this time.
-    Moved(SystemTime),
+    /// The message was moved.
+    #[non_exhaustive]
+    Moved {
+        /// When it is now due, on the store's clock.
+        due: SystemTime,
+    },
     /// Nothing, because a worker has the message.
     Running,
     /// Nothing, because there is no message with this id.
     NotFound,
 }
 
+impl Rescheduled {
+    /// When the message is now due, if it was moved.
+    pub fn due(&self) -> Option<SystemTime> {
+        match self {
+            Self::Moved { due } => Some(*due),
+            Self::Running | Self::NotFound => None,
+        }
+    }
+}
+
 impl RescheduleBuilder {
     /// Makes it due this long from now, by the store's clock.
-    pub async fn after(self, delay: Duration) -> Result<Rescheduled> {
-        self.move_to(Due::After(delay)).await
+    pub fn after(self, delay: Duration) -> Self {
+        Self { due: Due::After(delay), ..self }
     }
 
     /// Makes it due at this time. A past time is due now.
-    pub async fn at(self, time: impl Into<SystemTime>) -> Result<Rescheduled> {
-        self.move_to(Due::At(time.into())).await
+    pub fn at(self, time: impl Into<SystemTime>) -> Self {
+        Self { due: Due::At(time.into()), ..self }
     }
 
-    async fn move_to(self, due: Due) -> Result<Rescheduled> {
+    async fn run(self) -> Result<Rescheduled> {
         let (queue, (topic, id)) = (self.queue, self.address?);
-        let due = due.plus(Duration::ZERO, &queue)?;
+        let due = self.due.checked(&queue)?;
         let operation = queue.begin(&topic, Some(&id)).await?;
         loop {
             let reply = operation.get(Shelf::Live, &id).await?;
@@ -88,8 +110,17 @@ impl RescheduleBuilder {
                 .with_state(encode_state(&progress))
                 .with_condition(Condition::IfUnchanged(record.version()));
             if let PutResult::Replaced { due, .. } = operation.put(put).await? {
-                return Ok(Rescheduled::Moved(due.into()));
+                return Ok(Rescheduled::Moved { due: due.into() });
             }
         }
+    }
+}
+
+impl IntoFuture for RescheduleBuilder {
+    type Output = Result<Rescheduled>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
     }
 }

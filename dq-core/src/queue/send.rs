@@ -11,7 +11,7 @@ use super::outbox::Operation;
 use super::{Queue, Receipt};
 use crate::message::{Direction, Model, Segments};
 use crate::store::{Remove, Shelf, WriteThrough, Writer};
-use crate::{AnyTopic, Codec, Id, Result, Store, Topic};
+use crate::{AnyTopic, Codec, Headers, Id, Result, Store, Topic, panics};
 
 impl Queue {
     /// Sends a message, due now unless the builder says otherwise. Nothing is stored until it is awaited.
@@ -49,8 +49,11 @@ pub struct SendBuilder {
 impl SendBuilder {
     pub(super) fn new<A: AnyTopic>(queue: &Queue, topic: &A, payload: &A::Payload) -> Self {
         let mut draft = Draft::new(queue, topic, payload);
-        if let (Ok(draft), Some(propagator)) = (&mut draft, &queue.0.propagator) {
-            propagator.inject(&mut draft.headers);
+        if let (Ok(draft), Some(propagator)) = (&mut draft, &queue.0.propagator)
+            && let Err(panic) = panics::catch(|| propagator.inject(&mut draft.headers))
+        {
+            draft.headers = Headers::new();
+            tracing::error!(topic = %draft.topic, error = ?panic, "the propagator panicked");
         }
         Self { queue: queue.clone(), draft }
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::draft::Write;
 use super::outbox::{Outbox, Pending, Reply};
 use super::send::remove_outdated;
-use super::{Queue, Receipt, SendBuilder};
+use super::{Queue, Receipt, Receipts, SendBuilder};
 use crate::lane::Entry;
 use crate::store::{MAX_BATCH, Put, PutResult};
 use crate::{Error, Id, Result};
@@ -33,16 +33,14 @@ impl Queue {
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
     /// let queue = Queue::new(MemoryStore::new());
     /// let nudges = (0..5000).map(|user| queue.send(&NUDGE, &user).after(Duration::from_hours(24)));
-    /// for result in queue.send_all(nudges).await {
-    ///     result?;
-    /// }
+    /// queue.send_all(nudges).await.into_result()?;
     /// assert_eq!(queue.stats(&NUDGE).await?.waiting, 5000);
     /// # Ok(()) }
     /// ```
     pub fn send_all<I: IntoIterator<Item = SendBuilder>>(
         &self,
         sends: I,
-    ) -> impl Future<Output = Vec<Result<Receipt>>> + Send + use<I> {
+    ) -> impl Future<Output = Receipts> + Send + use<I> {
         send_all(self.clone(), sends.into_iter().collect())
     }
 }
@@ -87,7 +85,7 @@ impl Gathered {
     }
 }
 
-async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Vec<Result<Receipt>> {
+async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Receipts {
     let client = queue.client();
     let mut results = Vec::with_capacity(sends.len());
     let mut sends = sends.into_iter();
@@ -106,7 +104,7 @@ async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Vec<Result<Receipt>>
         }
         gathered.flush();
         if window.is_empty() {
-            return results;
+            return Receipts(results);
         }
         for in_flight in window.drain(..window.len().min(MAX_BATCH)) {
             let result = match in_flight {

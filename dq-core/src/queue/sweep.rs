@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 
-use super::{Queue, Replayed};
+use super::Queue;
 use crate::store::{MAX_BATCH, PageRequest, Record, Remove, Shelf};
 use crate::{AnyTopic, Result, TopicName};
 
@@ -86,7 +86,7 @@ impl SweepBuilder {
 impl Chore {
     async fn apply(self, queue: &Queue, topic: &TopicName, copy: Record) -> Result<bool> {
         match self {
-            Self::Replay => Ok(matches!(queue.replay_copy(topic, copy).await?, Replayed::Requeued(_))),
+            Self::Replay => Ok(queue.replay_copy(topic, copy).await?.requeued().is_some()),
             Self::Discard if copy.damage.is_some() => queue.remove_copy(topic, Remove::new(copy.id)).await,
             Self::Discard => queue.remove_copy(topic, Remove::new(copy.id).with_stamp(copy.stamp)).await,
         }

@@ -157,7 +157,7 @@ impl<'de> de::Visitor<'de> for BackoffVisitor {
         let initial = table.initial.ok_or_else(|| de::Error::missing_field("initial"))?;
         let backoff =
             Backoff::exponential(initial, table.max.ok_or_else(|| de::Error::missing_field("max"))?);
-        let backoff = table.factor.map_or(backoff, |factor| backoff.factor(factor));
-        Ok(table.jitter.map_or(backoff, |jitter| backoff.jitter(jitter)))
+        let backoff = table.factor.into_iter().fold(backoff, Backoff::factor);
+        Ok(table.jitter.into_iter().fold(backoff, Backoff::jitter))
     }
 }

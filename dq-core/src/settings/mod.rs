@@ -166,6 +166,9 @@ settings! {
 }
 
 impl Settings {
+    /// The default of [`max_payload`](Self::max_payload).
+    pub const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
+
     /// Checks that every value is in its range. Building a queue and starting a worker do this too.
     pub fn check(&self) -> Result<()> {
         QueueConfig::new(self)?;

@@ -32,7 +32,7 @@ pub(crate) struct QueueConfig {
 
 impl Default for QueueConfig {
     fn default() -> Self {
-        Self { max_payload: 1 << 20, store_timeout: Duration::from_secs(5) }
+        Self { max_payload: Settings::DEFAULT_MAX_PAYLOAD, store_timeout: Duration::from_secs(5) }
     }
 }
 
@@ -101,7 +101,7 @@ impl RouteConfig {
         let (retries, renewals) = (settings.retries.unwrap_or(3), settings.renewals.unwrap_or(3));
         let enough_deliveries = retries.saturating_add(renewals).saturating_add(1).max(20);
         let max_deliveries = settings.max_deliveries.unwrap_or(enough_deliveries);
-        let retry_after = settings.retry_after.unwrap_or(Backoff::fixed(Duration::from_secs(3)));
+        let retry_after = settings.retry_after.clone().unwrap_or(Backoff::fixed(Duration::from_secs(3)));
         retry_after.check()?;
         let undecodable_every = settings.undecodable_every.unwrap_or(Duration::from_secs(30));
         Ok(Self {

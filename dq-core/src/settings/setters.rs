@@ -49,12 +49,8 @@ macro_rules! handler_setters {
             renew_after: std::time::Duration,
             /// What becomes of a message whose manual [`Ack`](crate::Ack) was not used. The default is to park it.
             unacked: $crate::Unacked,
-        }
-
-        /// Gives segments retries and renewals. Later segments wait for them.
-        pub fn retry_segments(mut self) -> Self {
-            self.settings_mut().retry_segments = Some(true);
-            self
+            /// Whether segments get retries and renewals, which later segments then wait for. By default they don't.
+            retry_segments: bool,
         }
     };
 }

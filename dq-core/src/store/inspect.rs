@@ -1,6 +1,8 @@
 //! Pages and counts.
 
+use std::convert::Infallible;
 use std::fmt;
+use std::str::FromStr;
 
 use super::{MAX_BATCH, MAX_BATCH_BYTES, Timestamp};
 
@@ -18,6 +20,20 @@ impl Cursor {
     /// The cursor as text.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self::new(text))
     }
 }
 
@@ -116,8 +132,8 @@ pub struct Stats {
 }
 
 /// A number of messages. It is displayed as `12`, or as `100000+` where counting stopped early.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Count {
     /// There are this many.
     Exactly(u64),
@@ -131,6 +147,11 @@ impl Count {
         match self {
             Self::Exactly(count) | Self::AtLeast(count) => count,
         }
+    }
+
+    /// Whether counting went to the end.
+    pub fn is_exact(self) -> bool {
+        matches!(self, Self::Exactly(_))
     }
 }
 

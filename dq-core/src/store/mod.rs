@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
-pub use futures::stream::BoxStream;
+pub use futures::stream::{BoxStream, Stream};
 
 pub use self::claim::{Claim, Claimed, Scope};
 pub use self::error::StoreError;

@@ -19,8 +19,10 @@ pub trait Writer: Send {
 }
 
 /// A send, broadcast or cancel that can be carried out by a [`Writer`]. A backend builds its `in_tx` on this.
+///
+/// Only dq-core's builders implement it.
 #[async_trait]
-pub trait WriteThrough: Send {
+pub trait WriteThrough: sealed::Sealed + Send {
     /// What awaiting the builder gives.
     type Output;
 
@@ -29,4 +31,12 @@ pub trait WriteThrough: Send {
 
     /// Does what awaiting the builder does, through `writer`.
     async fn write_through(self, writer: &mut dyn Writer) -> Result<Self::Output>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for crate::SendBuilder {}
+    impl Sealed for crate::BroadcastBuilder {}
+    impl Sealed for crate::CancelBuilder {}
 }

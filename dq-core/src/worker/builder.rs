@@ -52,7 +52,8 @@ impl WorkerBuilder {
     }
 
     /// Settings that beat the code's and the queue's. `compression`, `max_payload` and `store_timeout` belong to the
-    /// queue, and have no effect here: give those to [`QueueBuilder::settings`](crate::QueueBuilder::settings).
+    /// queue: give those to [`QueueBuilder::settings`](crate::QueueBuilder::settings). [`start`](Self::start) refuses
+    /// values here that differ from the queue's.
     pub fn settings(mut self, settings: Settings) -> Self {
         self.from_file = settings.or(self.from_file);
         self
@@ -77,19 +78,15 @@ impl WorkerBuilder {
         self
     }
 
-    /// Keeps this worker out of the node list. It makes no heartbeats, hands nothing off, is handed nothing, and gets
-    /// only those `everywhere` broadcasts that it happens to claim.
-    pub fn standalone(mut self) -> Self {
-        self.from_code.standalone = Some(true);
-        self
-    }
-
     route_setters!();
     handler_setters!();
 
     setters! {
         /// The worker's name, which [`Sticky`](crate::Sticky) hashes. The default is new at every start.
         node: impl Into<String>,
+        /// Whether the worker keeps out of the node list. It then makes no heartbeats, hands nothing off, is handed
+        /// nothing, and gets only those `everywhere` broadcasts that it happens to claim. The default is `false`.
+        standalone: bool,
         /// How often the worker renews its place in the node list, which lasts three times as long. The default is 5 s.
         heartbeat: Duration,
         /// How long a message waits for the node that this worker hands it to. The default is 5 s.
@@ -110,6 +107,7 @@ impl WorkerBuilder {
     pub async fn start(mut self) -> Result<Worker> {
         self.from_file.check()?;
         self.from_code.check()?;
+        check_against_queue(&self.from_file, &self.queue)?;
         let settings = self.from_file.clone().or(self.from_code.clone());
         let shared = Arc::new(Shared::new(WorkerConfig::new(&settings)?, node(&self.queue, &settings)?));
         let routes = merge(std::mem::take(&mut self.routes))?;
@@ -152,6 +150,23 @@ impl WorkerBuilder {
         let station = Station::new(&self.queue, shared, topic, config, handlers, balancer.is_some());
         Ok(Poller::new(scheduler, Dispatcher::new(station, balancer, route.quota)))
     }
+}
+
+/// A worker cannot change what belongs to its queue, and must not seem to.
+fn check_against_queue(settings: &Settings, queue: &Queue) -> Result<()> {
+    fn same<T: PartialEq + fmt::Debug>(name: &'static str, given: Option<T>, of_queue: T) -> Result<()> {
+        let Some(given) = given.filter(|given| *given != of_queue) else { return Ok(()) };
+        let why = format!("the worker has {given:?} and its queue {of_queue:?}; set it on the queue");
+        Err(Error::invalid(name, why))
+    }
+
+    same("max_payload", settings.max_payload, queue.0.max_payload)?;
+    same("store_timeout", settings.store_timeout, queue.client().timeout)?;
+    same("compression", settings.compression, queue.0.settings.compression.unwrap_or_default())?;
+    settings.topics.iter().try_for_each(|(topic, settings)| {
+        same("compression", settings.compression, queue.0.settings.compression_of(topic))
+            .map_err(|error| error.about(topic))
+    })
 }
 
 fn node(queue: &Queue, settings: &Settings) -> Result<Node> {

@@ -59,7 +59,7 @@ impl Job {
     pub(super) fn candidate(&self) -> Candidate<'_> {
         let mut candidate = Candidate::new(self.station().topic().as_str(), self.id().as_str())
             .with_headers(&self.envelope.headers)
-            .with_payload(&self.envelope.payload)
+            .with_bytes(&self.envelope.payload)
             .with_due(self.due)
             .with_attempt(self.progress.attempt());
         candidate.segment = self.envelope.model.segment(self.progress.segment);

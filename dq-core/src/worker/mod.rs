@@ -88,7 +88,7 @@ impl Worker {
         let shared = &self.0.shared;
         shared.stopping.cancel();
         shared.closed.cancelled().await;
-        shared.report.get().copied().unwrap_or_default()
+        shared.report.get().cloned().unwrap_or_default()
     }
 
     /// As [`shutdown`](Self::shutdown) with no grace: running handlers are dropped, and their messages given back.

@@ -11,7 +11,7 @@ use super::station::{Shared, Station};
 use crate::policy::Effect;
 
 /// What became of the messages that a worker had in hand when it was shut down. None of them is lost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ShutdownReport {
     /// Messages given back unfinished, for another worker to take at once.

@@ -15,6 +15,7 @@ async fn builders_and_their_futures_move_between_tasks() {
     let repeat = movable(queue.repeat(&JOBS, "series", "@daily".parse().unwrap(), &text));
     let cancel = movable(queue.cancel(&JOBS, &text));
     let (batch, worker) = (queue.send_all([rig.send("batch")]), movable(queue.worker().route(rig.route())));
+    let reschedule = movable(queue.reschedule(&JOBS, "series").after(DAY));
     drop(text);
 
     let task = tokio::spawn(async move {
@@ -22,7 +23,8 @@ async fn builders_and_their_futures_move_between_tasks() {
         broadcast.await?;
         repeat.await?;
         cancel.await?;
-        batch.await.remove(0)?;
+        reschedule.await?;
+        batch.await.into_result()?;
         let worker = worker.start().await?;
         worker.idle().await;
         Ok::<_, Error>(worker.shutdown().await)

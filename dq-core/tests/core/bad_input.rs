@@ -38,6 +38,18 @@ async fn topics() {
     rig.queue.send(&Topic::<u8>::named("x".repeat(200)).unwrap(), &1).await.unwrap();
 }
 
+#[tokio::test(start_paused = true)]
+async fn reserved_topics_are_neither_listed_nor_reachable() {
+    let rig = Rig::new();
+    let reserved = TopicName::stored("jobs#1").unwrap();
+    rig.store.set_paused(&reserved, true).await.unwrap();
+    rig.send("a").await.unwrap();
+    assert_eq!(rig.queue.topics(&PageRequest::default()).await.unwrap().items, ["jobs"]);
+    assert_says(rig.queue.resume(&reserved).await, &["topic", "'#'"]);
+    assert_says(rig.queue.cancel(&reserved, "a").await, &["topic", "'#'"]);
+    assert_says(Topic::<u8>::named(&reserved), &["topic", "'#'"]);
+}
+
 #[test]
 fn namespaces() {
     assert_says(store::Namespace::new("x".repeat(49)), &["namespace", "48"]);
@@ -48,8 +60,9 @@ fn namespaces() {
 #[tokio::test(start_paused = true)]
 async fn headers() {
     let rig = Rig::new();
-    assert_refused(&rig, rig.send("a").header("k", "v".repeat(16 << 10)), &["headers", "16 KiB"]).await;
-    assert_refused(&rig, rig.send("a").header("", "v"), &["headers", "empty"]).await;
+    assert_refused(&rig, rig.send("a").header("k", "v".repeat(16 << 10)), &["invalid header:", "16 KiB"])
+        .await;
+    assert_refused(&rig, rig.send("a").header("", "v"), &["invalid header:", "empty"]).await;
     rig.send("a").header("k", "v".repeat((16 << 10) - 1)).await.unwrap();
 }
 
@@ -81,8 +94,15 @@ async fn segments() {
     let rig = Rig::new();
     assert_refused(&rig, rig.send("a").segments([]), &["segments", "empty"]).await;
     assert_refused(&rig, rig.send("a").segments((0..).map(secs)), &["segments", "1000"]).await;
-    assert_refused(&rig, rig.send("a").segments([secs(1), Duration::MAX]), &["year 9999"]).await;
+    assert_refused(
+        &rig,
+        rig.send("a").segments([secs(1), Duration::MAX]),
+        &["invalid segments:", "year 9999"],
+    )
+    .await;
     assert_refused(&rig, rig.send("a").after(DAY).segments_before(start_time(), [DAY]), &["segments_before"])
+        .await;
+    assert_refused(&rig, rig.send("a").segments_before(start_time(), []), &["invalid segments_before:"])
         .await;
     rig.send("a").segments((0..1000).map(secs)).await.unwrap();
 }
@@ -91,8 +111,8 @@ async fn segments() {
 async fn due_times() {
     let rig = Rig::new();
     let year_10000 = UNIX_EPOCH + secs(253_402_300_800);
-    assert_refused(&rig, rig.send("a").at(year_10000), &["due time", "year 9999"]).await;
-    assert_refused(&rig, rig.send("a").after(Duration::MAX), &["due time", "year 9999"]).await;
+    assert_refused(&rig, rig.send("a").at(year_10000), &["invalid at:", "year 9999"]).await;
+    assert_refused(&rig, rig.send("a").after(Duration::MAX), &["invalid after:", "year 9999"]).await;
     let due = rig.send("a").at(year_10000 - ms(1)).await.unwrap().due;
     assert_says(rig.queue.reschedule(&JOBS, "a").after(DAY * 366 * 8000).await, &["year 9999"]);
     assert_eq!((due, rig.get("a").await.unwrap().due()), (year_10000 - ms(1), due));
@@ -112,6 +132,53 @@ async fn settings_and_routes() {
     assert_says(worker().node("a\nb").start().await, &["node", "control character"]);
     assert_says(Queue::builder(MemoryStore::new()).store_timeout(Duration::ZERO).build(), &["store_timeout"]);
     assert!(rig.queue.nodes(&JOBS).await.unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_cannot_overrule_its_queue() {
+    let rig = Rig::new();
+    let start = |queue: &Queue, text: &str| {
+        queue.worker().route(rig.route()).settings(toml::from_str(text).unwrap()).start()
+    };
+    for (text, name) in [
+        ("max_payload = 9", "invalid max_payload"),
+        ("store_timeout = '9s'", "invalid store_timeout"),
+        ("compression = 'lz4'", "invalid compression"),
+        ("topics.jobs.compression = 'lz4'", "\"jobs\""),
+    ] {
+        assert_says(start(&rig.queue, text).await, &[name, "set it on the queue"]);
+        let agreeing =
+            Queue::builder(rig.store.clone()).settings(toml::from_str(text).unwrap()).build().unwrap();
+        start(&agreeing, text).await.unwrap().shutdown().await;
+    }
+    let defaults = "max_payload = 1048576\nstore_timeout = '5s'\ncompression = 'none'";
+    start(&rig.queue, defaults).await.unwrap().shutdown().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_codec_that_fails_or_panics_gives_an_error_with_its_cause() {
+    struct Panicky;
+    impl Codec<u8> for Panicky {
+        fn encode(_: &u8) -> Result<Vec<u8>, BoxError> {
+            panic!("no bytes")
+        }
+        fn decode(_: &[u8]) -> Result<u8, BoxError> {
+            panic!("no number")
+        }
+    }
+    let (rig, topic) = (Rig::new(), Topic::<u8, Panicky>::new("jobs"));
+    assert_refused(&rig, rig.queue.send(&topic, &1), &["cannot encode", "the codec panicked: no bytes"])
+        .await;
+    let error = rig.queue.send(&topic, &1).await.unwrap_err();
+    assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "the codec panicked: no bytes");
+
+    rig.send("a").await.unwrap();
+    assert_says(
+        rig.queue.get(&topic, "a").await.unwrap().unwrap().payload(),
+        &["cannot decode", "no number"],
+    );
+    let error = rig.queue.get(&Topic::<u8>::new("jobs"), "a").await.unwrap().unwrap().payload().unwrap_err();
+    assert!(std::error::Error::source(&error).unwrap().is::<serde_json::Error>());
 }
 
 #[tokio::test(start_paused = true)]

@@ -40,7 +40,11 @@ fn shares(rig: &Rig) -> [usize; 3] {
 async fn round_robin_is_even_and_punctual() {
     let rig = Rig::new();
     let _workers = three(&rig, RoundRobin::default()).await;
-    rig.queue.send_all((0..300).map(|n| rig.send(&n.to_string()).after(ms(n * 10)))).await;
+    rig.queue
+        .send_all((0..300).map(|n| rig.send(&n.to_string()).after(ms(n * 10))))
+        .await
+        .into_result()
+        .unwrap();
     rig.until(4000).await;
     assert_eq!(rig.count(|run| start_time() + ms(run.at) == run.meta.due()), 300);
     assert!(shares(&rig).iter().all(|share| (95..=105).contains(share)), "{:?}", shares(&rig));
@@ -98,7 +102,11 @@ async fn finish_with_a_slow_node(balancer: impl LoadBalancer + Clone) -> u64 {
         JOBS.handle(work).concurrency(4).balancer(balancer.clone())
     };
     let _workers = join_all([50, 50, 1000].map(|millis| rig.start_faulty(route(millis)))).await;
-    rig.queue.send_all((0..150).map(|n| rig.send(&n.to_string()).after(ms(n * 20)))).await;
+    rig.queue
+        .send_all((0..150).map(|n| rig.send(&n.to_string()).after(ms(n * 20))))
+        .await
+        .into_result()
+        .unwrap();
     while rig.live().await > 0 {
         tokio::time::sleep(ms(50)).await;
     }
@@ -216,7 +224,11 @@ async fn a_worker_with_no_balancer_makes_no_nodes_call_per_message() {
     let rig = Rig::new();
     let (_worker, faults) = rig.start_faulty(rig.route()).await;
     let _other = rig.start(rig.route().scheduler(Ticker::every(DAY))).await;
-    rig.queue.send_all((0..400).map(|n| rig.send(&n.to_string()).after(ms(n * 10)))).await;
+    rig.queue
+        .send_all((0..400).map(|n| rig.send(&n.to_string()).after(ms(n * 10))))
+        .await
+        .into_result()
+        .unwrap();
     rig.until(4999).await;
     assert_eq!((rig.runs().len(), faults.count(Call::Nodes)), (400, 1));
 }
@@ -225,7 +237,7 @@ async fn a_worker_with_no_balancer_makes_no_nodes_call_per_message() {
 async fn a_standalone_worker_makes_no_nodes_call_at_all() {
     let rig = Rig::new();
     let (queue, faults) = rig.faulty();
-    let worker = queue.worker().route(rig.route()).standalone().balancer(RoundRobin::default());
+    let worker = queue.worker().route(rig.route()).standalone(true).balancer(RoundRobin::default());
     let worker = worker.start().await.unwrap();
     rig.send("fail").await.unwrap();
     rig.until(60_000).await;

@@ -113,3 +113,13 @@ async fn a_file_chooses_the_scheduler() {
     rig.until(60_000).await;
     assert_eq!(rig.times(), [10_000, 10_000, 20_000]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_switch_that_is_on_can_be_turned_off() {
+    let rig = Rig::new();
+    let worker = rig.queue.worker().standalone(true).standalone(false).retry_segments(true);
+    let _worker = worker.route(rig.route().retry_segments(false)).start().await.unwrap();
+    rig.send("fail").segments([secs(1)]).await.unwrap();
+    rig.until(60_000).await;
+    assert_eq!((rig.attempts(), rig.queue.nodes(&JOBS).await.unwrap().len()), (vec![1], 1));
+}

@@ -83,7 +83,7 @@ async fn an_outage_logs_its_start_a_reminder_a_minute_and_its_end() {
     let (queue, faults) = rig.faulty();
     let _worker = start(&queue, rig.route()).await;
     faults.start_outage(Fault::Unavailable);
-    queue.send_all((0..100).map(|n| send(&queue, &n.to_string()))).await;
+    queue.send_all((0..100).map(|n| send(&queue, &n.to_string()))).await.into_result().unwrap_err();
     rig.until(150_000).await;
     faults.heal();
     rig.until(300_000).await;
@@ -114,4 +114,22 @@ async fn a_delivery_runs_in_a_span_that_continues_the_senders_trace() {
     send(&queue, "a").await.unwrap();
     worker.idle().await;
     assert_logged(&[&["delivery{", "topic=jobs", "id=a", "attempt=1", "node=", "00-abc", "at work"]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_propagator_that_panics_costs_a_send_only_its_context() {
+    let rig = Rig::new();
+    struct Broken;
+    impl Propagator for Broken {
+        fn inject(&self, headers: &mut Headers) {
+            headers.insert("traceparent", "half");
+            panic!("no tracer");
+        }
+        fn extract(&self, _: &Headers, _: &Span) {}
+    }
+    capture();
+    let queue = Queue::builder(rig.store.clone()).propagator(Broken).build().unwrap();
+    send(&queue, "a").header("tenant", "t").await.unwrap();
+    assert_eq!(Vec::from_iter(rig.get("a").await.unwrap().headers().iter()), [("tenant", "t")]);
+    assert_logged(&[&["ERROR", "the propagator panicked", "no tracer"]]);
 }

@@ -135,7 +135,7 @@ async fn ten_workers_do_not_make_ten_claims_for_each_message() {
     let rig = Rig::new();
     let workers = futures::future::join_all((0..10).map(|_| rig.start_faulty(rig.route()))).await;
     rig.until(6000).await;
-    rig.queue.send_all((0..1000).map(|n| rig.send(&n.to_string()).after(ms(n)))).await;
+    rig.queue.send_all((0..1000).map(|n| rig.send(&n.to_string()).after(ms(n)))).await.into_result().unwrap();
     rig.until(8000).await;
     let claims: u64 = workers.iter().map(|(_, faults)| faults.count(Call::Claim)).sum();
     assert!(claims < 4000, "{claims} claims");

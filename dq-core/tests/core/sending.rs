@@ -46,18 +46,15 @@ async fn calls_for_one_id_keep_their_order_and_never_share_a_batch() {
         version("second"),
         queue.cancel(&JOBS, "a").into_future(),
         version("third"),
-        queue.reschedule(&JOBS, "a").at(start_time() + DAY),
+        queue.reschedule(&JOBS, "a").at(start_time() + DAY).into_future(),
     );
     assert_eq!(
         [first, second, third].map(|sent| sent.unwrap().outcome),
         [Sent::Created, Sent::Replaced, Sent::Created]
     );
-    assert_eq!(
-        (cancelled.unwrap(), moved.unwrap()),
-        (Cancelled::Removed, Rescheduled::Moved(start_time() + DAY))
-    );
+    assert_eq!((cancelled.unwrap(), moved.unwrap().due()), (Cancelled::Removed, Some(start_time() + DAY)));
 
-    queue.send_all((0..20).map(|n| queue.send(&JOBS, &n.to_string()).id("a"))).await;
+    queue.send_all((0..20).map(|n| queue.send(&JOBS, &n.to_string()).id("a"))).await.into_result().unwrap();
     assert_eq!(rig.get("a").await.unwrap().payload().unwrap(), "19");
     assert!(tricks.lock().puts.iter().all(|ids| ids.len() == 1));
 }
@@ -70,6 +67,7 @@ async fn one_bad_message_never_fails_the_others() {
     let results = queue.send_all(ids.map(|id| send(&queue, &id))).await;
     let failed: Vec<_> = (0..100).filter(|&n| results[n].is_err()).collect();
     assert_eq!((failed, rig.live().await), (vec![5, 37], 98));
+    assert_says(results.into_result(), &["invalid id"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -194,4 +192,14 @@ async fn a_handler_may_resend_its_own_id() {
     rig.send("again").await.unwrap();
     rig.until(35_000).await;
     assert_eq!(rig.times(), [0, 10_000, 20_000, 30_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reschedule_happens_when_awaited_and_is_to_now_by_default() {
+    let rig = Rig::new();
+    rig.send("a").after(DAY).await.unwrap();
+    drop(rig.queue.reschedule(&JOBS, "a").after(secs(1)));
+    assert_eq!(rig.get("a").await.unwrap().due(), start_time() + DAY);
+    assert_eq!(rig.queue.reschedule(&JOBS, "a").await.unwrap().due(), Some(start_time()));
+    assert_eq!(rig.queue.reschedule(&JOBS, "b").await.unwrap().due(), None);
 }

@@ -63,7 +63,8 @@ async fn an_idle_worker_stops_at_once_and_for_every_caller() {
     let worker = rig.start(rig.route()).await;
     let clone = worker.clone();
     let (first, second) = tokio::join!(worker.shutdown(), clone.shutdown());
-    assert_eq!((first, worker.shutdown().await, rig.elapsed()), (second, second, 0));
+    assert_eq!([&first, &worker.shutdown().await], [&second; 2]);
+    assert_eq!(rig.elapsed(), 0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,7 +22,7 @@ use tokio::runtime::Builder;
 
 use self::kit::Kit;
 
-/// Turns the conformance suite into tests: one for each case, in a module `conformance`, grouped by subject.
+/// Turns the conformance suite into tests: one for each case, in a module `conformance_tests`, grouped by subject.
 ///
 /// The argument is a future that gives a fresh, empty store, such as one in a new namespace. It is evaluated anew
 /// whenever a store is needed, inside a tokio runtime that the suite starts. To check several set-ups, call the
@@ -45,7 +45,8 @@ macro_rules! conformance {
             $store
         }
 
-        mod conformance {
+        // Not `conformance`: importing this macro imports the module of that name too.
+        mod conformance_tests {
             $crate::__all_groups!();
         }
     };

@@ -6,7 +6,9 @@ mod toy;
 
 /// The store that the broken ones are made from, which takes every freedom that the memory store does not.
 mod toy_on_paused_time {
-    dq_testkit::conformance!(async { crate::toy::Toy::new(None) });
+    use dq_testkit::conformance;
+
+    conformance!(async { crate::toy::Toy::new(None) });
 }
 
 mod toy_on_real_time {

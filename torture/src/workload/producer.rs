@@ -100,7 +100,7 @@ impl Producer {
     async fn reschedule(&self, topic: Topic, id: &str, delay: Duration) {
         let reschedule = async {
             Ok(match self.queue.reschedule(&topic.typed(), id).after(delay).await? {
-                Rescheduled::Moved(_) => Answer::Changed,
+                Rescheduled::Moved { .. } => Answer::Changed,
                 Rescheduled::NotFound => Answer::NotFound,
                 _ => Answer::Kept,
             })
@@ -130,13 +130,14 @@ impl Producer {
         let Some(parked) = random.choice(page.items) else { return };
         let key = parked.key.as_str();
         if random.u8(..4) == 0 {
-            let discard = async { self.queue.discard(&typed, key).await.map(found) };
+            let discard =
+                async { self.queue.discard(&typed, key).await.map(|discarded| found(discarded.was_found())) };
             return self.record(topic, key, Call::Discard, discard).await;
         }
         let message = parked.message.payload().expect("a parked payload is readable").message();
         let replay = async {
             Ok(match self.queue.replay(&typed, key).await? {
-                Replayed::Requeued(_) => Answer::Created,
+                Replayed::Requeued { .. } => Answer::Created,
                 Replayed::NotFound => Answer::NotFound,
                 _ => Answer::Kept,
             })

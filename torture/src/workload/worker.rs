@@ -66,8 +66,8 @@ pub(crate) async fn start_worker(
 }
 
 fn configure(builder: WorkerBuilder, setup: &Setup) -> WorkerBuilder {
-    let builder = if setup.retry_segments { builder.retry_segments() } else { builder };
     builder
+        .retry_segments(setup.retry_segments)
         .lease(setup.lease)
         .assignment(setup.lease)
         .timeout(setup.timeout.unwrap_or_default())

@@ -99,7 +99,7 @@ impl Listen {
         topic.concurrency = self.concurrency.or(topic.concurrency);
         topic.lease = self.lease.or(topic.lease);
         topic.retries = self.retries.or(topic.retries);
-        topic.retry_after = self.retry_after.map(Backoff::fixed).or(topic.retry_after);
+        topic.retry_after = self.retry_after.map(Backoff::fixed).or(topic.retry_after.take());
         topic.scheduler = self.scheduler.clone().or(topic.scheduler.take());
         topic.balancer = self.balancer.clone().or(topic.balancer.take());
         let from_file = topic.timeout.replace(Duration::ZERO).or(settings.timeout);

@@ -6,7 +6,7 @@ struct ByName;
 
 impl LoadBalancer for ByName {
     fn pick(&mut self, message: &Candidate<'_>, cluster: &Cluster<'_>) -> Pick {
-        let named = cluster.nodes().iter().find(|node| node.name().as_bytes() == message.payload());
+        let named = cluster.nodes().iter().find(|node| node.name().as_bytes() == message.bytes());
         named.map_or(Pick::Later(SOON), Pick::from)
     }
 }
@@ -26,7 +26,7 @@ cases!(
     /// Workers are listed with their name, labels and capacity until they stop. A standalone one works unlisted.
     async fn workers_are_listed(kit: Kit) {
         let app = App::new(&kit);
-        let _alone = app.worker(app.route()).node("alone").standalone().start().await.unwrap();
+        let _alone = app.worker(app.route()).node("alone").standalone(true).start().await.unwrap();
         app.send("a").await.unwrap();
         assert_eq!(app.next().await.node(), "alone");
 

@@ -18,7 +18,7 @@ cases!(
         let app = App::new(&kit);
         park(&app, ["a".to_owned()]).await;
         let key = only(app.parked().await).key;
-        assert_eq!(app.queue.replay(&ORDERS, &key).await.unwrap(), Replayed::Requeued("a".parse().unwrap()));
+        assert_eq!(app.queue.replay(&ORDERS, &key).await.unwrap().requeued().unwrap(), "a");
         assert_eq!(app.queue.replay(&ORDERS, &key).await.unwrap(), Replayed::NotFound);
 
         let _worker = app.start(app.route()).await;
@@ -36,9 +36,10 @@ cases!(
         assert_eq!((live.outcome, app.parked().await.len()), (Sent::Created, 2));
 
         let key = app.parked().await.remove(0).key;
-        assert_eq!(app.queue.replay(&ORDERS, &key).await.unwrap(), Replayed::IdInUse(live.id));
-        assert!(app.queue.discard(&ORDERS, &key).await.unwrap());
-        assert!(!app.queue.discard(&ORDERS, &key).await.unwrap());
+        let replayed = app.queue.replay(&ORDERS, &key).await.unwrap();
+        assert!(matches!(replayed, Replayed::IdInUse { id, .. } if id == live.id));
+        assert!(app.queue.discard(&ORDERS, &key).await.unwrap().was_found());
+        assert!(!app.queue.discard(&ORDERS, &key).await.unwrap().was_found());
         assert_ne!(only(app.parked().await).key, key);
         assert_eq!(app.get("a").await.unwrap().due(), live.due);
     }

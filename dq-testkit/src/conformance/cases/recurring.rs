@@ -8,7 +8,7 @@ fn register(queue: &Queue, period: Duration, payload: &str) -> RepeatBuilder {
 async fn overdue_series(app: &App) -> std::time::SystemTime {
     let planned = register(&app.queue, HOUR, "old").await.unwrap().due;
     let moved = app.queue.reschedule(&ORDERS, "series").at(app.now().await - HOUR).await.unwrap();
-    assert!(matches!(moved, Rescheduled::Moved(_)));
+    assert!(matches!(moved, Rescheduled::Moved { .. }));
     planned
 }
 

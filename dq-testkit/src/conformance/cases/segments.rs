@@ -77,7 +77,7 @@ cases!(
     /// Where segments are retried, each has a budget of its own, and a retry does not move the later ones.
     async fn each_has_its_own_budget(kit: Kit) {
         let app = App::new(&kit);
-        let _worker = app.start(app.route().retry_segments().retries(1)).await;
+        let _worker = app.start(app.route().retry_segments(true).retries(1)).await;
         let start = app.send("a").segments(OFFSETS).await.unwrap().due - OFFSETS[0];
         for offset in OFFSETS {
             app.next().await.fail("once");

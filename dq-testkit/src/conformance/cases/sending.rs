@@ -86,7 +86,7 @@ cases!(
         app.once("a", |message| message.status() == Status::Waiting).await;
         let moved = hurry().await.unwrap();
         let meta = app.next().await.meta;
-        assert_eq!((Rescheduled::Moved(meta.due()), meta.attempt()), (moved, 2));
+        assert_eq!((Some(meta.due()), meta.attempt()), (moved.due(), 2));
         app.assert_all_done().await;
     }
 

@@ -53,7 +53,7 @@ cases!(
             for count in [stats.waiting, stats.due, stats.running, stats.parked] {
                 let is_right = match count {
                     Count::Exactly(count) => count == 20,
-                    Count::AtLeast(count) => (cap..=20).contains(&count),
+                    at_least => (cap..=20).contains(&at_least.get()),
                 };
                 assert!(is_right, "with a cap of {cap}, four times 20 records gave {stats:?}");
             }
