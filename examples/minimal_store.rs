@@ -229,7 +229,7 @@ impl Topic {
 
     fn remove(&mut self, shelf: Shelf, remove: &Remove, now: Timestamp) -> Answer<Removed> {
         let records = self.shelf(shelf)?;
-        let is_meant = |record: &&Record| remove.stamp.is_none_or(|stamp| stamp == record.stamp);
+        let is_meant = |record: &&Record| remove.version.is_none_or(|version| version == record.version());
         let Some(record) = records.get(&remove.id).filter(is_meant) else { return Ok(Removed::Absent) };
         let was_running = record.is_running(now);
         records.remove(&remove.id);

@@ -66,15 +66,13 @@ pub(crate) async fn serve(setup: Setup) -> Result<()> {
     println!("{{}}");
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
-        match serde_json::from_str(&line)? {
-            Request::Report => println!("{}", serde_json::to_string(&report(worker.as_ref()))?),
-            request => println!("{}", answer(&queue, &mut worker, request).await?),
-        }
+        println!("{}", answer(&queue, &mut worker, serde_json::from_str(&line)?).await?);
     }
     Ok(())
 }
 
-async fn answer(queue: &Queue, worker: &mut Option<Worker>, request: Request) -> Result<Value> {
+/// One line of JSON.
+async fn answer(queue: &Queue, worker: &mut Option<Worker>, request: Request) -> Result<String> {
     let start = Instant::now();
     let sent = match request {
         Request::Enqueue { n, delay_ms, secs } => {
@@ -111,15 +109,16 @@ async fn answer(queue: &Queue, worker: &mut Option<Worker>, request: Request) ->
             let routes: Vec<_> =
                 idle?.iter().chain([&BENCH]).map(|topic| topic.handle(note_the_time)).collect();
             *worker = Some(queue.worker().routes(routes).start().await?);
-            return Ok(Value::Null);
+            return Ok(Value::Null.to_string());
         }
-        Request::Handled | Request::Report => return Ok(LOG.lock().handled.into()),
+        Request::Handled => return Ok(LOG.lock().handled.to_string()),
+        Request::Report => return Ok(serde_json::to_string(&report(worker.as_ref()))?),
         Request::Unacked => {
             let stats = queue.stats_up_to(&BENCH, 1).await?;
-            return Ok((stats.due.get() + stats.running.get() + stats.parked.get() > 0).into());
+            return Ok((stats.due.get() + stats.running.get() + stats.parked.get() > 0).to_string());
         }
     };
-    Ok(json!(Sent { sent, secs: start.elapsed().as_secs_f64() }))
+    Ok(json!(Sent { sent, secs: start.elapsed().as_secs_f64() }).to_string())
 }
 
 fn report(worker: Option<&Worker>) -> Report {

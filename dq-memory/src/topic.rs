@@ -153,7 +153,7 @@ impl Topic {
     ) -> Result<Removed, StoreError> {
         let records = self.shelf(shelf)?;
         match records.find(&remove.id) {
-            Some((_, entry)) if remove.stamp.is_none_or(|stamp| stamp == entry.record.stamp) => {
+            Some((_, entry)) if remove.version.is_none_or(|version| version == entry.record.version()) => {
                 let was_running = entry.record.is_running(now);
                 records.remove(&remove.id);
                 Ok(Removed::Deleted { was_running })

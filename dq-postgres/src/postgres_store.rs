@@ -125,7 +125,7 @@ impl fmt::Debug for PostgresStore {
 impl Store for PostgresStore {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
         let query = put::query(&self.inner.statements.put, topic, puts)?;
-        put::read(&self.run(Kind::Write, Check::Skip, query).await?, puts.len())
+        put::read(&self.run(Kind::Write, Check::Skip, query).await?, puts)
     }
 
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {

@@ -7,6 +7,10 @@ use sqlx::{AssertSqlSafe, PgConnection, Row, SqlSafeStr, SqlStr};
 /// The layout that this crate installs and works with.
 pub(crate) const LAYOUT_VERSION: i32 = 1;
 
+/// Gives a row if the schema is installed.
+const FIND_LAYOUT: &str = "SELECT 1 FROM pg_proc JOIN pg_namespace AS n ON n.oid = pronamespace
+    WHERE nspname = '@namespace@' AND proname = 'dq_layout'";
+
 /// A queue's table swings between empty and huge faster than its statistics, so the planner is left one choice.
 const PINNED_PLANS: [(&str, &str); 7] = [
     ("plan_cache_mode", "force_generic_plan"),
@@ -99,6 +103,7 @@ impl Schema {
         ];
         let clause = |(name, value)| format!("\n    SET {name} = '{value}'");
         let script = include_str!("sql/install.sql")
+            .replace("@find_layout@", FIND_LAYOUT)
             .replace("@version_1@", &version_1.join("\n"))
             .replace(" @pinned@", &PINNED_PLANS.map(clause).concat())
             .replace(" @impatient@", &clause(IMPATIENT))
@@ -109,11 +114,10 @@ impl Schema {
 
     /// The installed layout's version, or 0. It takes no lock that anyone waits for.
     pub(crate) async fn installed_version(&self, connection: &mut PgConnection) -> sqlx::Result<i32> {
-        let find = "SELECT 1 FROM pg_tables WHERE schemaname = '@namespace@' AND tablename = 'dq_layout'";
-        if sqlx::raw_sql(self.statement(find)).fetch_all(&mut *connection).await?.is_empty() {
+        if sqlx::raw_sql(self.statement(FIND_LAYOUT)).fetch_all(&mut *connection).await?.is_empty() {
             return Ok(0);
         }
-        let read = self.statement("SELECT version FROM @schema@.dq_layout");
+        let read = self.statement("SELECT @schema@.dq_layout()");
         sqlx::raw_sql(read).fetch_one(connection).await?.try_get(0)
     }
 

@@ -68,8 +68,9 @@ impl TransactionWriter<'_> {
 #[async_trait]
 impl Writer for TransactionWriter<'_> {
     async fn put(&mut self, topic: &TopicName, put: &Put) -> Reply<PutResult> {
-        let query = put::query(&self.store.inner.statements.put_in_transaction, topic, slice::from_ref(put))?;
-        let Timed { now, mut value, .. } = put::read(&self.run(query).await?, 1)?;
+        let puts = slice::from_ref(put);
+        let query = put::query(&self.store.inner.statements.put_in_transaction, topic, puts)?;
+        let Timed { now, mut value, .. } = put::read(&self.run(query).await?, puts)?;
         Ok(Timed::new(now, value.pop().ok_or_else(|| error::unreadable("it has no result"))?))
     }
 

@@ -13,7 +13,7 @@ pub use self::ack::{Ack, AckProbe, Acked};
 pub use self::delivery::Delivery;
 pub(crate) use self::erased::{Erased, Handlers, Started};
 pub use self::mark::ResultExt;
-pub(crate) use self::mark::ending_of;
+pub(crate) use self::mark::{describe, ending_of};
 pub use self::meta::Meta;
 pub(crate) use self::meta::Origin;
 pub use self::outcome::{Final, HandlerResult, Outcome};

@@ -27,6 +27,10 @@ impl<C, W> Entry<C, W> {
 }
 
 impl<C: Call, W: Waiter<C>> Entry<C, W> {
+    pub(super) fn can_wait(&self) -> bool {
+        self.ticket.waiter.can_wait()
+    }
+
     pub(super) fn answer(self, answer: C::Answer) {
         self.ticket.waiter.finish(self.call, Ok(Answered { answer, repeated: self.ticket.in_doubt }));
     }
@@ -59,6 +63,10 @@ impl<C: Call, W: Waiter<C>> Batch<C, W> {
         });
         let count = fitting.count();
         waiting.drain(..count).collect()
+    }
+
+    pub(super) fn can_wait(&self) -> bool {
+        self.tickets.iter().all(|ticket| ticket.waiter.can_wait())
     }
 
     pub(super) fn entries(self) -> impl Iterator<Item = Entry<C, W>> {

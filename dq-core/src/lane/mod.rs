@@ -1,5 +1,5 @@
-//! Group commit: while one call is in flight the next batch fills. There is no timer, so a lone entry waits for
-//! nothing, and no task while the lane is empty.
+//! Group commit: while one call is in flight the next batch fills. A lone entry waits for nothing, and no task
+//! remains once the lane is idle.
 
 mod batch;
 mod call;
@@ -10,21 +10,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
 
 use self::batch::Batch;
 pub(crate) use self::batch::Entry;
 pub(crate) use self::call::Call;
 pub(crate) use self::gate::{Gate, Turn};
 use crate::store::client::{Client, Pauses};
-use crate::store::{StoreError, TopicName};
+use crate::store::{MAX_BATCH, StoreError, TopicName};
 
-/// More waiting entries than this are shared between two calls, where the lane allows two.
+/// It takes this many waiting entries for a second call to join the first, where the lane allows two.
 const WORTH_SHARING: usize = 256;
+
+/// After a call of entries that could all wait, more of them gather for this many times as long as it took. Each call
+/// costs a server much the same, however few entries it has.
+const GATHERING_FACTOR: u32 = 10;
+const LONGEST_GATHERING: Duration = Duration::from_millis(20);
 
 /// Whoever wants to know what became of an entry.
 pub(crate) trait Waiter<C: Call>: Send + 'static {
     fn finish(self, call: C, result: Result<Answered<C::Answer>, StoreError>);
+
+    /// Whether nothing is held up if the entry leaves a few milliseconds late.
+    fn can_wait(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +53,7 @@ pub(crate) struct Lane<C: Call, W> {
     main: Mutex<Line<C, W>>,
     /// Entries that met a lock. They go in calls of their own, so that they hold up no others.
     aside: Mutex<Line<C, W>>,
+    enough_gathered: Notify,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,12 +68,14 @@ struct Line<C, W> {
     ready: usize,
     /// Drivers that have one.
     busy: usize,
+    /// A busy driver is letting entries gather.
+    is_gathering: bool,
 }
 
 impl<C: Call, W: Waiter<C>> Lane<C, W> {
     pub(crate) fn new(client: Arc<Client>, topic: TopicName, target: C::Target) -> Arc<Self> {
-        let line = || Mutex::new(Line { waiting: VecDeque::new(), ready: 0, busy: 0 });
-        Arc::new(Self { client, topic, target, main: line(), aside: line() })
+        let line = || Mutex::new(Line { waiting: VecDeque::new(), ready: 0, busy: 0, is_gathering: false });
+        Arc::new(Self { client, topic, target, main: line(), aside: line(), enough_gathered: Notify::new() })
     }
 
     pub(crate) fn submit(self: &Arc<Self>, entries: impl IntoIterator<Item = Entry<C, W>>) {
@@ -78,14 +92,38 @@ impl<C: Call, W: Waiter<C>> Lane<C, W> {
     fn push(self: &Arc<Self>, track: Track, entries: impl IntoIterator<Item = Entry<C, W>>) {
         let most = if track == Track::Main { C::IN_FLIGHT } else { 1 };
         let mut line = self.line(track).lock();
+        let before = line.waiting.len();
         line.waiting.extend(entries);
-        let wanted = line.waiting.len().div_ceil(WORTH_SHARING).min(most.saturating_sub(line.busy));
+        if line.is_gathering && line.is_pressing(before) {
+            line.is_gathering = false;
+            self.enough_gathered.notify_waiters();
+        }
+        let worth_a_call = match line.busy {
+            0 => line.waiting.len().div_ceil(WORTH_SHARING),
+            _ => line.waiting.len() / WORTH_SHARING,
+        };
+        let wanted = worth_a_call.min(most.saturating_sub(line.busy));
         let missing = wanted.saturating_sub(line.ready);
         line.ready += missing;
         drop(line);
         for _ in 0..missing {
             tokio::spawn(Driver { lane: self.clone(), track, counted_as: Some(Counted::Ready) }.run());
         }
+    }
+
+    /// Waits until `time` is up, a batch is full, or an entry comes that cannot wait.
+    async fn gather(&self, time: Duration) {
+        let enough = self.enough_gathered.notified();
+        {
+            let mut line = self.main.lock();
+            // Less than tokio's timer can measure means that calls are cheap.
+            if time < Duration::from_millis(1) || line.is_pressing(0) {
+                return;
+            }
+            line.is_gathering = true;
+        }
+        let _ = timeout(time, enough).await;
+        self.main.lock().is_gathering = false;
     }
 
     /// Gets every entry an answer, an error or a place aside.
@@ -170,7 +208,31 @@ impl<C: Call, W: Waiter<C>> Driver<C, W> {
                 sleep(pauses.next()).await;
             }
             let Some(batch) = self.next_batch() else { return };
+            let patient_call = (self.track == Track::Main && batch.can_wait()).then(Instant::now);
+            let size = batch.calls.len();
             self.lane.deliver(batch).await;
+            if let Some(sent) = patient_call {
+                self.lane.gather((sent.elapsed() * GATHERING_FACTOR).min(LONGEST_GATHERING)).await;
+            } else if size > 1 {
+                self.let_callers_return().await;
+            }
+        }
+    }
+
+    /// Those who were just answered often send again at once. Without them, the next call would be a small one.
+    async fn let_callers_return(&mut self) {
+        let mut waiting = {
+            let mut line = self.lane.line(self.track).lock();
+            line.forget(self.counted_as.replace(Counted::Ready));
+            line.ready += 1;
+            line.waiting.len()
+        };
+        for _ in 0..4 {
+            tokio::task::yield_now().await;
+            let before = std::mem::replace(&mut waiting, self.lane.line(self.track).lock().waiting.len());
+            if waiting <= before || waiting >= WORTH_SHARING {
+                break;
+            }
         }
     }
 
@@ -187,7 +249,12 @@ impl<C: Call, W: Waiter<C>> Driver<C, W> {
     }
 }
 
-impl<C, W> Line<C, W> {
+impl<C: Call, W: Waiter<C>> Line<C, W> {
+    /// Whether a call should leave now. The entries before `unseen` are known to be able to wait.
+    fn is_pressing(&self, unseen: usize) -> bool {
+        self.waiting.len() >= MAX_BATCH || !self.waiting.range(unseen..).all(Entry::can_wait)
+    }
+
     fn forget(&mut self, driver: Option<Counted>) {
         match driver {
             Some(Counted::Ready) => self.ready -= 1,

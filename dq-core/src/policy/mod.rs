@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) use admit::{Admission, FINAL_DELIVERIES, admit};
 pub use backoff::Backoff;
 pub(crate) use decide::{Case, Effect, Ending, Verdict, decide};
-pub(crate) use series::{SERIES_ENDED, first_occurrence, has_ended, redefine};
+pub(crate) use series::{first_occurrence, redefine};
 
 /// What becomes of a message whose manual handler succeeds without using its [`Ack`](crate::Ack).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]

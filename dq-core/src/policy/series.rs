@@ -1,16 +1,8 @@
 //! When a recurring message runs.
 
-use crate::message::{Model, Progress};
+use crate::message::Progress;
 use crate::store::{Record, Timestamp};
 use crate::{Error, Result, Schedule};
-
-/// The due time of a series that has ended and is about to be removed. No occurrence has it.
-pub(crate) const SERIES_ENDED: Timestamp = Timestamp::MAX;
-
-/// Whether this is what remains of a series whose holder ended it, and has not managed to remove it.
-pub(crate) fn has_ended(record: &Record, model: &Model) -> bool {
-    matches!(model, Model::Recurring(_)) && record.due == SERIES_ENDED && record.state.is_empty()
-}
 
 /// The occurrence after the one planned for `planned`, whose last delivery began at `started`.
 ///
@@ -26,7 +18,7 @@ pub(super) fn next_occurrence(
         Some(interval) => reached.next_beat(planned, interval)?,
         None => schedule.next_after(reached.into())?.into(),
     };
-    Some(next.round_up()).filter(|&next| next < SERIES_ENDED)
+    Some(next.round_up()).filter(|&next| next < Timestamp::MAX)
 }
 
 pub(crate) fn first_occurrence(schedule: &Schedule, now: Timestamp) -> Result<Timestamp> {

@@ -127,13 +127,13 @@ impl Queue {
         };
         // The copy goes only once the message is live. With its stamp, a replay that was cut off in between, or that
         // races this one, finds its own put.
-        let put = Put::new(id.clone(), copy.stamp, When::After(Duration::ZERO), copy.body)
+        let put = Put::new(id.clone(), copy.stamp, When::After(Duration::ZERO), copy.body.clone())
             .with_state(encode_state(&progress))
             .with_condition(Condition::IfAbsent);
         if let PutResult::Kept { .. } = self.begin(topic, Some(&id)).await?.put(put).await? {
             return Ok(Replayed::IdInUse { id });
         }
-        self.remove_copy(topic, Remove::new(copy.id).with_stamp(copy.stamp)).await?;
+        self.remove_copy(topic, Remove::new(copy.id.clone()).with_version(copy.version())).await?;
         Ok(Replayed::Requeued { id })
     }
 

@@ -8,7 +8,7 @@ use super::draft::Draft;
 use super::{Queue, Receipt, SendBuilder, Sent};
 use crate::message::wire::{self, Unreadable, encode_state};
 use crate::message::{Model, Progress};
-use crate::policy::{first_occurrence, has_ended, redefine};
+use crate::policy::{first_occurrence, redefine};
 use crate::store::{Condition, Put, PutResult, Shelf, When};
 use crate::{Codec, Error, Id, Result, Schedule, Topic};
 
@@ -74,7 +74,6 @@ impl RepeatBuilder {
             if let Some(record) = &reply.value {
                 condition = Condition::IfUnchanged(record.version());
                 match wire::open(record, queue.0.max_payload) {
-                    (Ok(old), _) if has_ended(record, &old.model) => {}
                     (Ok(old), _)
                         if (&old.model, &old.headers, &*old.payload)
                             == (&draft.model, &draft.headers, &*draft.payload) =>

@@ -10,7 +10,6 @@ use super::cancel::address;
 use super::draft::Due;
 use crate::message::Model;
 use crate::message::wire::{self, encode_state};
-use crate::policy::has_ended;
 use crate::store::{Condition, Put, PutResult, Shelf};
 use crate::{AnyTopic, Error, Id, Result, TopicName};
 
@@ -98,9 +97,6 @@ impl RescheduleBuilder {
                 return Ok(Rescheduled::Running);
             }
             let model = envelope.map_err(|problem| Error::Decode(problem.into()))?.model;
-            if has_ended(&record, &model) {
-                return Ok(Rescheduled::NotFound);
-            }
             if matches!(model, Model::Segmented(_) | Model::Recurring(_)) {
                 progress.planned.get_or_insert(record.due);
             }

@@ -88,7 +88,9 @@ impl Chore {
         match self {
             Self::Replay => Ok(queue.replay_copy(topic, copy).await?.requeued().is_some()),
             Self::Discard if copy.damage.is_some() => queue.remove_copy(topic, Remove::new(copy.id)).await,
-            Self::Discard => queue.remove_copy(topic, Remove::new(copy.id).with_stamp(copy.stamp)).await,
+            Self::Discard => {
+                queue.remove_copy(topic, Remove::new(copy.id.clone()).with_version(copy.version())).await
+            }
         }
     }
 }

@@ -10,9 +10,19 @@ use super::Timestamp;
 /// Two clocks drift apart, so even a tight pairing is dropped at this age.
 const PAIRING_LIFETIME: Duration = Duration::from_secs(2);
 
-/// Never runs ahead of the store: a reply's time was read before the reply arrived.
+/// One slow call says little about the next, so no more than this is put down to the way there and back.
+const LONGEST_LEAD: Duration = Duration::from_millis(10);
+
 #[derive(Debug, Default)]
-pub(crate) struct Clock(Mutex<Option<Pairing>>);
+pub(crate) struct Clock(Mutex<Option<Bounds>>);
+
+#[derive(Clone, Copy, Debug)]
+struct Bounds {
+    /// Never runs ahead of the store: a reply's time was read before the reply arrived.
+    lower: Pairing,
+    /// What the store's clock would read when the quickest recent request, sent at some moment, arrived.
+    arrival: Pairing,
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Pairing {
@@ -30,22 +40,34 @@ impl Pairing {
 impl Clock {
     /// Notes that the store's clock read `store` at some moment between `sent` and `received`.
     pub(crate) fn pair(&self, store: Timestamp, sent: Instant, received: Instant) {
-        let mut pairing = self.0.lock();
-        let old_is_better = pairing.is_some_and(|old| {
-            let estimate = old.at(received);
-            let clock_stepped_back = estimate > store + (received - sent);
-            estimate > store
-                && !clock_stepped_back
-                && received.saturating_duration_since(old.local) < PAIRING_LIFETIME
-        });
-        if !old_is_better {
-            *pairing = Some(Pairing { store, local: received });
+        let mut new =
+            Bounds { lower: Pairing { store, local: received }, arrival: Pairing { store, local: sent } };
+        let is_recent = |old: Pairing| received.saturating_duration_since(old.local) < PAIRING_LIFETIME;
+        let mut bounds = self.0.lock();
+        if let Some(Bounds { lower, arrival }) = *bounds {
+            let (earliest, latest) = (store, new.arrival.at(received));
+            // Outside this range, an old pairing is either looser or from before a step of the store's clock.
+            let is_better = |old: Pairing| is_recent(old) && (earliest..=latest).contains(&old.at(received));
+            if is_better(lower) && lower.at(received) > earliest {
+                new.lower = lower;
+            }
+            if is_better(arrival) && arrival.at(received) < latest {
+                new.arrival = arrival;
+            }
         }
+        *bounds = Some(new);
     }
 
     /// `None` until the store has answered once.
     pub(crate) fn at(&self, local: Instant) -> Option<Timestamp> {
-        self.0.lock().map(|pairing| pairing.at(local))
+        self.0.lock().map(|bounds| bounds.lower.at(local))
+    }
+
+    /// How long before this clock shows a time a call can be sent, and still reach the store no sooner than that time.
+    pub(crate) fn lead(&self) -> Duration {
+        let now = Instant::now();
+        let lead = self.0.lock().map(|bounds| bounds.arrival.at(now).since(bounds.lower.at(now)));
+        lead.unwrap_or_default().min(LONGEST_LEAD)
     }
 
     pub(crate) fn now(&self) -> Option<Timestamp> {
@@ -74,5 +96,20 @@ mod tests {
 
         clock.pair(store(11_900), local(3000), local(3050));
         assert_eq!(clock.at(local(3050)), Some(store(11_900)), "an old pairing gives way");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_lead_is_the_quickest_way_there_plus_the_quickest_way_back() {
+        let (clock, start) = (Clock::default(), Instant::now());
+        let local = |millis| start + Duration::from_millis(millis);
+        tokio::time::sleep_until(local(100)).await;
+        let lead_after = |sent, read: u64, received| {
+            clock.pair(Timestamp::from_millis(5000 + read), local(sent), local(received));
+            clock.lead().as_millis()
+        };
+        assert_eq!(lead_after(0, 20, 40), 10);
+        assert_eq!(lead_after(40, 41, 48), 8);
+        assert_eq!(lead_after(50, 59, 61), 3);
+        assert_eq!(lead_after(70, 80, 90), 3);
     }
 }

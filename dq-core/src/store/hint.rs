@@ -22,7 +22,8 @@ pub enum Hint {
     /// earliest of their due times, even if that is past.
     ///
     /// It may be left out if the time is beyond [`HINT_HORIZON`]. A store that runs calls one at a time and ignores
-    /// [marks](super::Claim::mark) may also leave it out when a record without a lease is due no later.
+    /// [marks](super::Claim::mark) may also leave it out when a record without a lease is due no later. Any other may
+    /// do so if, once the call's records can be seen, it finds one that is due strictly earlier and not yet.
     Due(Timestamp),
     /// Records await this node. Sent by each call that assigns records, once for each of their nodes.
     Assigned(NodeId),

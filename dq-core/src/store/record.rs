@@ -71,7 +71,8 @@ impl Record {
         }
     }
 
-    /// What [`Condition::IfUnchanged`](super::Condition::IfUnchanged) compares.
+    /// What [`Condition::IfUnchanged`](super::Condition::IfUnchanged) and [`Remove::version`](super::Remove::version)
+    /// compare.
     pub fn version(&self) -> Version {
         Version::new(self.stamp, self.revision, self.token())
     }

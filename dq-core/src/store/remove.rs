@@ -1,6 +1,6 @@
 //! The request and answer of [`Store::remove`](super::Store::remove).
 
-use super::{Id, Stamp};
+use super::{Id, Version};
 
 /// One record to delete.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -8,20 +8,20 @@ use super::{Id, Stamp};
 pub struct Remove {
     /// The record's id.
     pub id: Id,
-    /// If set, delete it only if it has this stamp.
-    pub stamp: Option<Stamp>,
+    /// If set, delete it only if it has exactly this version.
+    pub version: Option<Version>,
 }
 
 impl Remove {
     /// Deletes whichever record has this id.
     pub fn new(id: Id) -> Self {
-        Self { id, stamp: None }
+        Self { id, version: None }
     }
 
-    /// Deletes it only if it has this stamp.
+    /// Deletes it only if it has exactly this version.
     #[must_use]
-    pub fn with_stamp(self, stamp: Stamp) -> Self {
-        Self { stamp: Some(stamp), ..self }
+    pub fn with_version(self, version: Version) -> Self {
+        Self { version: Some(version), ..self }
     }
 }
 
@@ -34,7 +34,7 @@ pub enum Removed {
         /// Whether it [was running](super::Record::is_running).
         was_running: bool,
     },
-    /// There is no record with this id, or it has another stamp.
+    /// There is no record with this id, or it has another version.
     Absent,
     /// Someone has the record locked, and nothing was changed. dq-core tries again.
     Busy,

@@ -1,15 +1,13 @@
 //! What a worker reports about itself.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::station::{Shared, Station};
 use crate::policy::Effect;
-use crate::telemetry::RouteMeter;
-use crate::{NodeId, StoreError, TopicName};
+use crate::{NodeId, TopicName};
 
 /// A snapshot of a [`Worker`](crate::Worker), ready to serve from a health endpoint.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -91,7 +89,7 @@ impl RouteHealth {
         let tally = &station.tally;
         Self {
             topic: station.topic().clone(),
-            error: tally.errors.lock().iter().flatten().next().map(StoreError::to_string),
+            error: tally.error(),
             running: station.slots.running(),
             done: tally.count(Effect::Done),
             retried: tally.count(Effect::Retried),
@@ -103,78 +101,5 @@ impl RouteHealth {
             lost_leases: tally.lost_leases.load(Relaxed),
             unconfirmed: tally.unconfirmed.load(Relaxed),
         }
-    }
-}
-
-/// Claims fail or work on their own account, so that a safety poll that works cannot hide claims that do not.
-#[derive(Clone, Copy)]
-pub(super) enum Activity {
-    Claiming,
-    Background,
-}
-
-/// A route's running counts.
-pub(super) struct Tally {
-    pub meter: RouteMeter,
-    effects: [AtomicU64; Effect::ALL.len()],
-    listener_failures: AtomicU64,
-    lost_leases: AtomicU64,
-    pub unconfirmed: AtomicU64,
-    pub abandoned: AtomicU64,
-    errors: Mutex<[Option<StoreError>; 2]>,
-}
-
-impl Tally {
-    pub(super) fn new(topic: &TopicName) -> Self {
-        let (effects, listener_failures, lost_leases, unconfirmed, abandoned, errors) = Default::default();
-        Self {
-            meter: RouteMeter::new(topic),
-            effects,
-            listener_failures,
-            lost_leases,
-            unconfirmed,
-            abandoned,
-            errors,
-        }
-    }
-
-    pub(super) fn count(&self, effect: Effect) -> u64 {
-        self.effects[effect as usize].load(Relaxed)
-    }
-
-    pub(super) fn settled(&self, effect: Effect) {
-        self.effects[effect as usize].fetch_add(1, Relaxed);
-        self.meter.handled(effect);
-    }
-
-    pub(super) fn listener_failed(&self) {
-        self.listener_failures.fetch_add(1, Relaxed);
-        self.meter.listener_failed();
-    }
-
-    pub(super) fn lost_lease(&self) {
-        self.lost_leases.fetch_add(1, Relaxed);
-        self.meter.lost_lease();
-    }
-
-    pub(super) fn unconfirmed(&self) {
-        self.unconfirmed.fetch_add(1, Relaxed);
-    }
-
-    pub(super) fn abandoned(&self) {
-        self.abandoned.fetch_add(1, Relaxed);
-    }
-
-    /// Notes how a call to the store went.
-    pub(super) fn note(&self, activity: Activity, error: Option<&StoreError>) {
-        let mut errors = self.errors.lock();
-        errors[activity as usize] = error.cloned();
-        if error.is_none() {
-            errors[Activity::Background as usize] = None;
-        }
-    }
-
-    pub(super) fn is_failing(&self, activity: Activity) -> bool {
-        self.errors.lock()[activity as usize].is_some()
     }
 }

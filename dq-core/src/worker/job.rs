@@ -8,13 +8,16 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use super::lease::{Hold, Leased};
 use super::slots::Held;
 use super::station::Station;
-use crate::message::{Envelope, Progress};
+use crate::message::{Envelope, Model, Progress};
 use crate::policy::{Case, Ending, Policy, Verdict, decide};
 use crate::store::Timestamp;
-use crate::{Candidate, Id, Meta};
+use crate::{Candidate, Failure, Id, Meta};
 
 /// A limited round ends when the last of these is dropped.
 pub(super) type RoundShare = mpsc::Sender<Infallible>;
+
+/// A job that may run, with the failure to tell if it is for the final handler.
+pub(super) type Admitted = (Box<Job>, Option<Box<Failure>>);
 
 pub(super) struct Job {
     pub held: Held,
@@ -23,6 +26,8 @@ pub(super) struct Job {
     pub progress: Progress,
     pub due: Timestamp,
     pub claimed_at: Timestamp,
+    /// Its last holder vanished, so it is late already.
+    pub lost_a_holder: bool,
     /// Kept by a suspect until its settlement is confirmed.
     pub quarantine: Option<OwnedSemaphorePermit>,
 }
@@ -66,7 +71,7 @@ impl Job {
         candidate
     }
 
-    pub(super) fn decide(&self, model: &crate::message::Model, ending: Ending) -> Verdict {
+    pub(super) fn decide(&self, model: &Model, ending: Ending) -> Verdict {
         let station = self.station();
         let policy: &Policy = &station.config.policy;
         // The usual ending needs no time, and reading the clock takes a lock that all handlers share.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 
-use super::health::Activity;
 use super::outlook::Known;
 use super::station::Station;
+use super::tally::Activity;
 use crate::settings::WorkerConfig;
 use crate::store::{Claim, Hint, Reply, Timed, Timestamp};
 

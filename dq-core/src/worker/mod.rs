@@ -3,26 +3,31 @@
 //! Each route of a worker is a [`Station`](station::Station) with four tasks:
 //!
 //! - `lookout` turns hints and safety polls into an `outlook`: when there may be work.
-//! - `poll` asks the scheduler when to claim, claims, and has `dispatch` send each `job` on its way: to `run`, to
-//!   another node, or straight to `settle`.
+//! - `poll` asks the scheduler when to claim, claims as `pace` allows, and has `dispatch` send each `job` on its way: to
+//!   `run`, perhaps by way of `quarantine`; through `place` or `everywhere` to other nodes; or straight to `settle`.
 //! - `lease` extends the leases of running jobs.
 //! - `peers` keeps the worker in the topic's node list.
 
 mod builder;
 mod dispatch;
+mod everywhere;
 mod health;
 mod job;
 mod lease;
 mod lookout;
 mod outlook;
+mod pace;
 mod peers;
+mod place;
 mod poll;
+mod quarantine;
 mod run;
 mod series;
 mod settle;
 mod shutdown;
 mod slots;
 mod station;
+mod tally;
 mod timer;
 
 use std::fmt;

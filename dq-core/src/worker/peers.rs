@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::health::Activity;
 use super::station::Station;
+use super::tally::Activity;
 use crate::message::wire::{decode_node, encode_node};
 use crate::store::{NodeUpdate, StoreError};
 use crate::{Node, NodeId};

@@ -7,31 +7,23 @@ use futures::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::dispatch::{Dispatcher, Haul};
-use super::health::Activity;
+use super::dispatch::{Dispatched, Dispatcher, Haul};
 use super::job::RoundShare;
 use super::outlook::Known;
+use super::pace::{Lap, Pace};
 use super::slots::Claiming;
 use super::station::Station;
+use super::tally::Activity;
 use super::timer::sleep_finely_until;
 use crate::scheduler::tick_limit;
-use crate::store::client::Pauses;
 use crate::store::{Claim, MAX_BATCH, Scope, Timed, Timestamp};
 use crate::{PollState, Round, Scheduler, Wake, panics};
-
-/// Keeps a scheduler that always says "now", or a store that always says "more", from spinning.
-const AFTER_A_POINTLESS_CLAIM: Duration = Duration::from_millis(5);
-/// Races lost further apart than this are no sign of a crowd.
-const LOSING_STREAK: Duration = Duration::from_millis(100);
 
 pub(super) struct Poller {
     scheduler: Box<dyn Scheduler>,
     dispatcher: Dispatcher,
     last_round: Option<Round>,
-    /// No round begins before this.
-    resting_until: Instant,
-    after_errors: Pauses,
-    after_lost_races: Pauses,
+    pace: Pace,
 }
 
 /// What a claim came to.
@@ -43,15 +35,7 @@ struct Catch {
 
 impl Poller {
     pub(super) fn new(scheduler: Box<dyn Scheduler>, dispatcher: Dispatcher) -> Self {
-        let (after_errors, after_lost_races) = (error_pauses(), lost_race_pauses());
-        Self {
-            scheduler,
-            dispatcher,
-            last_round: None,
-            resting_until: Instant::now(),
-            after_errors,
-            after_lost_races,
-        }
+        Self { scheduler, dispatcher, last_round: None, pace: Pace::new() }
     }
 
     pub(super) fn station(&self) -> &Arc<Station> {
@@ -88,7 +72,9 @@ impl Poller {
             if deadline <= Instant::now() {
                 return Some(wake);
             }
-            if station.client().capabilities.tokio_clock || deadline == self.resting_until {
+            if station.client().capabilities.tokio_clock
+                || (deadline == self.pace.resting_until && self.pace.is_giving_way)
+            {
                 self.idle_until(sleep_until(deadline)).await;
             } else {
                 self.idle_until(sleep_finely_until(deadline)).await;
@@ -112,8 +98,14 @@ impl Poller {
             self.scheduler = Box::new(crate::Precise::default());
             self.scheduler.next_poll(&state)
         });
-        let deadline = asked_at + Timestamp::from(wake.at?).since(now).min(FAR_ENOUGH);
-        Some((wake, deadline.max(self.resting_until)))
+        let mut wait = Timestamp::from(wake.at?).since(now).min(FAR_ENOUGH);
+        // A claim for a due time leaves so as to arrive then. If it is too quick, the store gives nothing and the next
+        // one follows. A tick has no such second chance.
+        if wake.at == state.earliest_due && wake.limit.is_none() {
+            wait = wait.saturating_sub(station.client().clock.lead());
+        }
+        let deadline = asked_at + wait;
+        Some((wake, deadline.max(self.pace.resting_until)))
     }
 
     /// Waits for `event`, for news, or for the end. Assignments are collected meanwhile, whatever the scheduler.
@@ -134,7 +126,7 @@ impl Poller {
 
     async fn rest_after_an_error(&mut self) {
         if self.station().tally.is_failing(Activity::Claiming) {
-            self.station().shared.stopping.run_until_cancelled(sleep_until(self.resting_until)).await;
+            self.station().shared.stopping.run_until_cancelled(sleep_until(self.pace.resting_until)).await;
         }
     }
 
@@ -157,8 +149,12 @@ impl Poller {
             if !catch.more {
                 break;
             }
-            if self.resting_until > Instant::now() {
-                self.station().shared.stopping.run_until_cancelled(sleep_until(self.resting_until)).await;
+            if self.pace.resting_until > Instant::now() {
+                self.station()
+                    .shared
+                    .stopping
+                    .run_until_cancelled(sleep_until(self.pace.resting_until))
+                    .await;
             }
         }
         drop(share);
@@ -184,42 +180,36 @@ impl Poller {
         station.tally.note(Activity::Claiming, reply.as_ref().err());
         let Ok(Timed { now, value: claimed }) = reply else {
             station.outlook.merge(known);
-            self.resting_until = Instant::now() + self.after_errors.next();
+            self.pace.store_failed();
             return Catch { taken: 0, more: true };
         };
-        self.after_errors = error_pauses();
+        self.pace.store_answered();
 
-        let taken = claimed.records.len();
-        let mut more = claimed.next.is_some_and(|next| next <= now);
+        let (taken, next) = (claimed.records.len(), claimed.next);
+        let more = next.is_some_and(|next| next <= now);
         if scope == Scope::All {
             let has_assignments = known.has_assignments && more;
-            station.outlook.merge(Known { earliest_due: claimed.next, mark: claimed.mark, has_assignments });
-            let expected_work = known.earliest_due.is_some_and(|due| due <= now);
-            let until_next = claimed.next.filter(|_| !more).map(|next| next.since(now));
-            self.pace(taken, expected_work && !more, until_next);
+            station.outlook.merge(Known { earliest_due: next, mark: claimed.mark, has_assignments });
         } else if claim.is_filled_by(&claimed.records) {
             station.outlook.merge(Known::ASSIGNMENTS);
         }
-        more |= self.dispatcher.dispatch(Haul { records: claimed.records, token, sent, now, round }).await;
-        Catch { taken, more }
-    }
-
-    /// Rests after an empty claim. Where workers keep losing races for the same messages they rest ever longer, so
-    /// that ten of them do not make ten claims for each. The winner never rests, and stays punctual.
-    fn pace(&mut self, taken: usize, lost_a_race: bool, until_next: Option<Duration>) {
-        let (station, now) = (&self.dispatcher.station, Instant::now());
-        if taken > 0 || now > self.resting_until + LOSING_STREAK {
-            self.after_lost_races = lost_race_pauses();
+        let haul = Haul { records: claimed.records, token, sent, now, round };
+        let Dispatched { oldest, handed_off, stored_more } = self.dispatcher.dispatch(haul).await;
+        if scope == Scope::All {
+            self.pace.note(
+                &station,
+                &Lap {
+                    now,
+                    expected: known.earliest_due,
+                    next,
+                    taken,
+                    oldest,
+                    handed_off,
+                    took: sent.elapsed(),
+                },
+            );
         }
-        if taken > 0 {
-            return;
-        }
-        if !lost_a_race {
-            self.resting_until = now + until_next.unwrap_or(Duration::MAX).min(AFTER_A_POINTLESS_CLAIM);
-        } else if station.peers.may_have_rivals(station) && !station.client().capabilities.lossless {
-            self.resting_until =
-                now + self.after_lost_races.next().mul_f64(0.5 + station.queue().0.entropy.fraction());
-        }
+        Catch { taken, more: more || stored_more }
     }
 }
 
@@ -237,12 +227,4 @@ async fn gather_slots(station: &Station) -> usize {
         }
     }
     free
-}
-
-fn error_pauses() -> Pauses {
-    Pauses::new(Duration::from_millis(20), Duration::from_secs(1))
-}
-
-fn lost_race_pauses() -> Pauses {
-    Pauses::new(Duration::from_millis(1), Duration::from_millis(32))
 }

@@ -7,7 +7,7 @@ use tracing::{Instrument, Span, field};
 use super::job::{Job, RoundShare};
 use super::slots::Slot;
 use super::station::Station;
-use crate::handler::{Erased, Handlers, Started, Used, ending_of};
+use crate::handler::{Erased, Handlers, Started, Used, describe, ending_of};
 use crate::policy::Ending;
 use crate::{Ack, Failure, Final, panics};
 
@@ -30,7 +30,7 @@ pub(super) fn spawn(job: Box<Job>, failure: Option<Box<Failure>>, round: Option<
                     Ok(started) => supervise(station, started).await.map(|outcome| outcome.ending()),
                     Err(error) => Ok(Ending::Undecodable(error)),
                 };
-                conclude(*job, ending);
+                conclude(job, ending);
             }
             // Boxed, so that they do not add to the size of every task.
             (None, Handlers::Manual(handler)) => Box::pin(run_manual(station, job, handler)).await,
@@ -62,7 +62,7 @@ fn span_of(job: &Job) -> Span {
     span
 }
 
-fn conclude(job: Job, ending: Result<Ending, Cut>) {
+fn conclude(job: Box<Job>, ending: Result<Ending, Cut>) {
     match ending {
         Ok(ending) => job.settle(ending, None),
         // Formatting an error runs the application's code too.
@@ -107,12 +107,12 @@ async fn cut_off(station: &Station, deadline: Option<Instant>) -> Cut {
 async fn run_final(station: &Station, job: Box<Job>, handler: &Erased<Failure, Final>, failure: Failure) {
     let ending = match handler.start(&job.envelope.payload, job.meta(), failure) {
         Ok(started) => match supervise(station, started).await {
-            Err(Cut::Failed(error)) => Ok(Ending::FinalFailed(format!("{error:#}"))),
+            Err(Cut::Failed(error)) => Ok(Ending::FinalFailed(describe(&error))),
             ended => ended.map(Ending::Final),
         },
         Err(error) => Ok(Ending::Undecodable(error)),
     };
-    conclude(*job, ending);
+    conclude(job, ending);
 }
 
 async fn run_listeners(station: &Station, job: Box<Job>, listeners: &[Erased<(), ()>]) {
@@ -132,12 +132,12 @@ async fn run_listeners(station: &Station, job: Box<Job>, listeners: &[Erased<(),
             Err(Cut::Failed(error)) => {
                 station.tally.listener_failed();
                 let (topic, id, error) =
-                    (station.topic(), job.id(), crate::message::cut_error(format!("{error:#}")));
+                    (station.topic(), job.id(), crate::message::cut_error(describe(&error)));
                 tracing::warn!(%topic, %id, listener, ?error, "listener failed");
             }
         }
     }
-    conclude(*job, ending);
+    conclude(job, ending);
 }
 
 async fn run_manual(station: &Station, job: Box<Job>, handler: &Erased<Ack, ()>) {
@@ -173,13 +173,13 @@ async fn run_manual(station: &Station, job: Box<Job>, handler: &Erased<Ack, ()>)
         Ok(Used { ending, confirm }) => job.settle(ending, Some(confirm)),
         Err(cut) => {
             drop(handler);
-            return conclude(*job, Err(cut));
+            return conclude(job, Err(cut));
         }
     }
     if let Some(handler) = handler
         && let Some(Err(Cut::Failed(error))) =
             station.shared.aborting.run_until_cancelled(handler).await.map(unpack)
     {
-        tracing::warn!(error = ?crate::message::cut_error(format!("{error:#}")), "handler failed after using its Ack");
+        tracing::warn!(error = ?crate::message::cut_error(describe(&error)), "handler failed after using its Ack");
     }
 }

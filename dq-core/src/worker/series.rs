@@ -8,8 +8,8 @@ use super::lease::Hold;
 use super::station::Station;
 use crate::message::wire::{self, encode_state};
 use crate::message::{Model, Progress};
-use crate::policy::{Ending, FINAL_DELIVERIES, SERIES_ENDED};
-use crate::store::{Condition, Put, PutResult, Remove, Settled, Shelf, StoreError, When};
+use crate::policy::{Ending, FINAL_DELIVERIES};
+use crate::store::{Condition, Put, PutResult, Remove, Removed, Settled, Shelf, StoreError, When};
 
 pub(super) async fn extend(station: &Station, hold: &Hold) -> Result<Settled, StoreError> {
     follow(station, hold, |_, progress| Some((When::After(station.config.lease), progress))).await
@@ -44,20 +44,20 @@ async fn follow(
         if progress.predecessor != Some(hold.token) {
             return Ok(Settled::Stale);
         }
-        let next = change(&envelope.model, progress);
-        let ends = next.is_none();
-        let (due, progress) = next.unwrap_or((When::At(SERIES_ENDED), Progress::default()));
-        let stamp = queue.0.entropy.stamp();
-        let put = Put::new(hold.id.clone(), stamp, due, record.body.clone())
-            .with_state(encode_state(&progress))
-            .with_condition(Condition::IfUnchanged(record.version()));
-        if operation.put(put).await? == PutResult::Changed {
-            continue;
+        let is_applied = match change(&envelope.model, progress) {
+            Some((due, progress)) => {
+                let put = Put::new(hold.id.clone(), queue.0.entropy.stamp(), due, record.body.clone())
+                    .with_state(encode_state(&progress))
+                    .with_condition(Condition::IfUnchanged(record.version()));
+                operation.put(put).await? != PutResult::Changed
+            }
+            None => {
+                let remove = Remove::new(hold.id.clone()).with_version(record.version());
+                operation.remove(Shelf::Live, remove).await? != Removed::Absent
+            }
+        };
+        if is_applied {
+            return Ok(Settled::Applied);
         }
-        if ends {
-            // A removal compares only the stamp, which a claim keeps. So it follows a put that nobody can claim.
-            operation.remove(Shelf::Live, Remove::new(hold.id.clone()).with_stamp(stamp)).await?;
-        }
-        return Ok(Settled::Applied);
     }
 }

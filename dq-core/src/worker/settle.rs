@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::health::Activity;
 use super::job::Job;
 use super::lease::{Extension, Hold};
 use super::outlook::Known;
 use super::series;
 use super::slots::Held;
+use super::tally::Activity;
 use crate::entropy::stable_hash;
 use crate::lane::{Answered, Entry, Waiter};
 use crate::message::wire::encode_state;
@@ -25,7 +25,7 @@ pub(super) enum Settling {
     Extension(Extension),
     Decision(Decision),
     /// The job is kept, in case its series was redefined and it has to be decided anew.
-    Occurrence(Box<(Decision, Job, Ending)>),
+    Occurrence(Box<(Decision, Box<Job>, Ending)>),
 }
 
 impl Waiter<Settlement> for Settling {
@@ -50,20 +50,27 @@ impl Waiter<Settlement> for Settling {
             },
         }
     }
+
+    /// A plain acknowledgement can, unless a manual `Ack` or the quarantine awaits it.
+    fn can_wait(&self) -> bool {
+        matches!(self, Self::Decision(decision) if decision.ends_it && decision.confirm.is_none() && decision.quarantine.is_none())
+    }
 }
 
 pub(super) struct Decision {
     held: Held,
     hold: Arc<Hold>,
     effect: Effect,
+    /// The message is done, and no delivery follows.
+    ends_it: bool,
     /// What to log, for anything but plain success.
     details: Option<Box<(Option<When>, Progress)>>,
     confirm: Option<Confirm>,
-    _quarantine: Option<OwnedSemaphorePermit>,
+    quarantine: Option<OwnedSemaphorePermit>,
 }
 
 impl Job {
-    pub(super) fn settle(self, ending: Ending, confirm: Option<Confirm>) {
+    pub(super) fn settle(self: Box<Self>, ending: Ending, confirm: Option<Confirm>) {
         let kept_ending = self.hold().is_series.then(|| ending.clone());
         let Verdict { effect, next, park } = self.decide(&self.envelope.model, ending);
         let action = match &next {
@@ -82,13 +89,13 @@ impl Job {
     }
 
     /// Settles it, and waits for the store's answer.
-    pub(super) fn settle_and_wait(self, ending: Ending) -> impl Future<Output = ()> {
+    pub(super) fn settle_and_wait(self: Box<Self>, ending: Ending) -> impl Future<Output = ()> {
         let (confirm, confirmation) = oneshot::channel();
         self.settle(ending, Some(confirm));
         async { drop(confirmation.await) }
     }
 
-    pub(super) fn hand_off(mut self, node: NodeId) {
+    pub(super) fn hand_off(mut self: Box<Self>, node: NodeId) {
         let station = self.station().clone();
         self.progress.handed_off = true;
         let lease = station.shared.config.assignment;
@@ -109,15 +116,16 @@ impl Job {
     }
 
     fn submit(
-        mut self,
+        mut self: Box<Self>,
         settlement: Settlement,
         effect: Effect,
         details: Option<Box<(Option<When>, Progress)>>,
         confirm: Option<Confirm>,
         kept_ending: Option<Ending>,
     ) {
-        let (hold, _quarantine) = (self.hold().clone(), self.quarantine.take());
-        let decision = |held| Decision { held, hold, effect, details, confirm, _quarantine };
+        let (hold, quarantine) = (self.hold().clone(), self.quarantine.take());
+        let ends_it = effect == Effect::Done && settlement.action == Action::Remove;
+        let decision = |held| Decision { held, hold, effect, ends_it, details, confirm, quarantine };
         let station = self.station().clone();
         let settling = match kept_ending {
             Some(ending) => {

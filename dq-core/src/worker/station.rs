@@ -6,13 +6,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::ShutdownReport;
-use super::dispatch::Quarantine;
-use super::health::Tally;
 use super::lease::Leases;
 use super::outlook::Outlook;
 use super::peers::Peers;
+use super::quarantine::Quarantine;
 use super::settle::Settling;
 use super::slots::Slots;
+use super::tally::Tally;
 use crate::handler::{Erased, Handlers, Origin};
 use crate::lane::Lane;
 use crate::settings::{RouteConfig, WorkerConfig};

@@ -181,21 +181,21 @@ async fn finishing_a_redefined_series(rig: &Rig, removal: Fault) -> Worker {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_end_of_a_redefined_series_takes_nothing_from_another_holder() {
+async fn a_slow_end_of_a_redefined_series_counts_until_the_lease_is_over() {
     let rig = Rig::new();
-    let _worker = finishing_a_redefined_series(&rig, Fault::Delay(secs(4))).await;
+    let _worker = finishing_a_redefined_series(&rig, Fault::Delay(secs(1))).await;
     rig.until(10_000).await;
     assert_eq!(rig.times(), [1000]);
     rig.assert_empty().await;
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_series_whose_end_was_cut_off_stays_ended_until_it_is_registered_again() {
-    let rig = Rig::new();
-    let _worker = finishing_a_redefined_series(&rig, Fault::LoseRequest).await;
-    rig.until(10_000).await;
-    assert_eq!(rig.queue.reschedule(&JOBS, "series").after(ms(1)).await.unwrap(), Rescheduled::NotFound);
-    rig.repeat("@every 1s", "new").await;
-    rig.until(11_500).await;
-    assert_eq!(rig.times(), [1000, 11_000]);
+async fn an_end_of_a_redefined_series_that_is_too_late_or_lost_takes_nothing_from_the_next_holder() {
+    // The first arrives while the next holder's handler runs.
+    for removal in [Fault::Delay(ms(1900)), Fault::LoseRequest] {
+        let rig = Rig::new();
+        let _worker = finishing_a_redefined_series(&rig, removal).await;
+        rig.until(5500).await;
+        assert_eq!(rig.times(), [1000, 3000, 4000, 5000], "with {removal:?}");
+    }
 }

@@ -10,6 +10,7 @@ mod lost_replies;
 mod marks;
 mod odd_stores;
 mod outages;
+mod pacing;
 mod rig;
 mod scale;
 mod scheduling;

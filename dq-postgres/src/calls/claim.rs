@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use dq_core::store::{
-    Claim, Claimed, Holder, Lease, Record, Reply, Scope, Stamp, StoreError, Timed, TopicName, When,
+    Bytes, Claim, Claimed, Holder, Lease, Record, Reply, Scope, Stamp, StoreError, Timed, TopicName, When,
 };
 
+use super::packed::{PackedRows, fixed};
 use super::records::readable_id;
 use super::{Answer, Query, Statements, bigint, micros, row_limit, time};
+use crate::error::unreadable;
 
 /// A put that is due at once can commit after a claim has passed its time. Its hint then lowers the mark; where
 /// there are no hints, the mark stays this far behind instead.
@@ -49,24 +51,15 @@ pub(crate) fn query(
 pub(crate) fn read(answer: &Answer, request: &Claim, has_hints: bool) -> Reply<Claimed> {
     let now = answer.now;
     let lease = Lease::new(Holder::Claim(request.token), When::After(request.lease).resolve(now));
-    let ids: Vec<String> = answer.get("ids")?;
-    let count = ids.len();
-    let stamps = answer.each::<i64>("stamps", count)?;
-    let revisions = answer.each::<i32>("revisions", count)?;
-    let dues = answer.each::<i64>("dues", count)?;
-    let claims = answer.each::<i32>("claim_counts", count)?;
-    let states = answer.each::<Vec<u8>>("states", count)?;
-    let bodies = answer.each::<Vec<u8>>("bodies", count)?;
-
-    let mut records = Vec::with_capacity(count);
-    for (i, (state, body)) in states.into_iter().zip(bodies).enumerate() {
-        let Some(id) = readable_id(&ids[i]) else { continue };
-        let mut record =
-            Record::new(id, Stamp(stamps[i].cast_unsigned()), time(dues[i]), body.into(), state.into());
-        record.revision = revisions[i].cast_unsigned();
-        record.claims = claims[i].cast_unsigned();
-        record.lease = Some(lease.clone());
-        records.push(record);
+    let mut records = Vec::new();
+    for part in ["assigned", "fallen_due"] {
+        let start = records.len();
+        let mut rows = PackedRows(answer.get::<Option<&[u8]>>(part)?.unwrap_or_default());
+        while !rows.0.is_empty() {
+            records.extend(record(&mut rows, &lease)?);
+        }
+        // The server updates rows in the order in which it keeps them.
+        records[start..].sort_by_key(|record: &Record| record.due);
     }
 
     let next =
@@ -74,4 +67,16 @@ pub(crate) fn read(answer: &Answer, request: &Claim, has_hints: bool) -> Reply<C
     let mark = time(answer.get("mark")?);
     let mark = if has_hints { mark } else { mark.min(now - COMMIT_LAG) };
     Ok(Timed::new(now, Claimed::new(records, next).with_mark(mark)))
+}
+
+fn record(rows: &mut PackedRows<'_>, lease: &Lease) -> Result<Option<Record>, StoreError> {
+    let [id, stamp, revision, due, claims, state, body] = rows.next()?;
+    let Some(id) = readable_id(str::from_utf8(id).map_err(unreadable)?) else { return Ok(None) };
+    let (stamp, due) = (Stamp(u64::from_be_bytes(fixed(stamp)?)), time(i64::from_be_bytes(fixed(due)?)));
+    // Copies, so that one slow handler does not keep its whole claim in memory.
+    let mut record = Record::new(id, stamp, due, Bytes::copy_from_slice(body), Bytes::copy_from_slice(state));
+    record.revision = u32::from_be_bytes(fixed(revision)?);
+    record.claims = u32::from_be_bytes(fixed(claims)?);
+    record.lease = Some(lease.clone());
+    Ok(Some(record))
 }

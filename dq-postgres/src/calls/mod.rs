@@ -1,6 +1,7 @@
 //! Each call as one statement: its arguments on the way in, its answer on the way out. The work is in `sql/`.
 
 pub(crate) mod claim;
+mod packed;
 pub(crate) mod put;
 pub(crate) mod records;
 pub(crate) mod remove;
@@ -9,7 +10,7 @@ pub(crate) mod topics;
 
 use std::time::Duration;
 
-use dq_core::store::{Shelf, StoreError, Timestamp, When};
+use dq_core::store::{Shelf, StoreError, Timestamp, Version, When};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{ColumnIndex, Decode, Postgres, Row, SqlStr, Type};
 
@@ -51,14 +52,14 @@ impl Statements {
             schema.statement(&format!("SELECT * FROM @now@ LEFT JOIN @schema@.{source} ON true"))
         };
         let shelf = |table: &str| ShelfStatements {
-            remove: invoke("CALL", &format!("remove_{table}"), 3),
+            remove: invoke("CALL", &format!("remove_{table}"), 5),
             get: records(format!("get_{table}($1, $2)")),
             list: records(format!("list_{table}($1, $2, $3, $4, $5, $6)")),
         };
         Self {
             put: invoke("CALL", "put", 11),
             put_in_transaction: invoke("SELECT * FROM", "put_in_transaction", 11),
-            remove_in_transaction: invoke("SELECT * FROM", "remove_in_transaction", 3),
+            remove_in_transaction: invoke("SELECT * FROM", "remove_in_transaction", 5),
             look: invoke("CALL", "look", 2),
             claim: invoke("CALL", "claim", 9),
             settle: invoke("CALL", "settle", 12),
@@ -137,6 +138,25 @@ impl<T> Sparse<T> {
         self.0.resize_with(position, || None);
         self.0.push(Some(value));
     }
+
+    /// Null rather than empty, which spares the server an array.
+    fn array(self) -> Option<Vec<Option<T>>> {
+        Some(self.0).filter(|items| !items.is_empty())
+    }
+}
+
+/// Adds three arguments: the stamps, revisions and tokens that records must have.
+fn bind_versions(query: Query, versions: impl IntoIterator<Item = Option<Version>>) -> Query {
+    let (mut stamps, mut revisions, mut tokens) = <(Sparse<_>, Sparse<_>, Sparse<_>)>::default();
+    for (position, version) in versions.into_iter().enumerate() {
+        let Some(version) = version else { continue };
+        stamps.set(position, version.stamp.0.cast_signed());
+        revisions.set(position, version.revision.cast_signed());
+        if let Some(token) = version.token {
+            tokens.set(position, token.0.cast_signed());
+        }
+    }
+    query.bind(stamps.array()).bind(revisions.array()).bind(tokens.array())
 }
 
 /// A letter as Postgres's one-byte `"char"`.

@@ -3,28 +3,18 @@
 use dq_core::store::{Condition, Put, PutResult, Reply, StoreError, Timed, TopicName};
 use sqlx::SqlStr;
 
-use super::{Answer, Query, Sparse, code, split, time, unknown_code};
+use super::{Answer, Query, bind_versions, code, split, time, unknown_code};
 
 pub(crate) fn query(statement: &SqlStr, topic: &TopicName, puts: &[Put]) -> Result<Query, StoreError> {
-    let mut conditions = Vec::with_capacity(puts.len());
-    let (mut old_stamps, mut old_revisions, mut old_tokens) = <(Sparse<_>, Sparse<_>, Sparse<_>)>::default();
-    for (position, put) in puts.iter().enumerate() {
-        conditions.push(code(match put.condition {
-            Condition::Always => b'a',
-            Condition::IfAbsent => b'b',
-            Condition::IfUnchanged(version) => {
-                old_stamps.set(position, version.stamp.0.cast_signed());
-                old_revisions.set(position, version.revision.cast_signed());
-                if let Some(token) = version.token {
-                    old_tokens.set(position, token.0.cast_signed());
-                }
-                b'u'
-            }
-            other => return Err(StoreError::unsupported(format_args!("the condition {other:?}"))),
-        }));
-    }
+    let conditions = puts.iter().map(|put| match put.condition {
+        Condition::Always => Ok((code(b'a'), None)),
+        Condition::IfAbsent => Ok((code(b'b'), None)),
+        Condition::IfUnchanged(version) => Ok((code(b'u'), Some(version))),
+        other => Err(StoreError::unsupported(format_args!("the condition {other:?}"))),
+    });
+    let (conditions, versions): (Vec<_>, Vec<_>) = conditions.collect::<Result<_, _>>()?;
     let (delayed, times): (Vec<_>, Vec<_>) = puts.iter().map(|put| split(put.due)).unzip();
-    Ok(sqlx::query(statement.clone())
+    let query = sqlx::query(statement.clone())
         .bind(topic.as_str())
         .bind(Vec::from_iter(puts.iter().map(|put| put.id.as_str())))
         .bind(Vec::from_iter(puts.iter().map(|put| put.stamp.0.cast_signed())))
@@ -32,13 +22,16 @@ pub(crate) fn query(statement: &SqlStr, topic: &TopicName, puts: &[Put]) -> Resu
         .bind(times)
         .bind(Vec::from_iter(puts.iter().map(|put| &put.state[..])))
         .bind(Vec::from_iter(puts.iter().map(|put| &put.body[..])))
-        .bind(conditions)
-        .bind(old_stamps.0)
-        .bind(old_revisions.0)
-        .bind(old_tokens.0))
+        .bind(conditions);
+    Ok(bind_versions(query, versions))
 }
 
-pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<PutResult>> {
+pub(crate) fn read(answer: &Answer, puts: &[Put]) -> Reply<Vec<PutResult>> {
+    let (now, count) = (answer.now, puts.len());
+    if answer.get::<Option<Vec<i8>>>("outcomes")?.is_none() {
+        let created = puts.iter().map(|put| PutResult::Created { due: put.due.resolve(now) });
+        return Ok(Timed::new(now, created.collect()));
+    }
     let outcomes = answer.each::<i8>("outcomes", count)?;
     let dues = answer.each("dues", count)?.into_iter().map(time);
     let results = outcomes.into_iter().zip(dues).map(|(outcome, due)| match outcome.cast_unsigned() {
@@ -50,5 +43,5 @@ pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<PutResult>> {
         b'b' => Ok(PutResult::Busy),
         other => Err(unknown_code(other)),
     });
-    Ok(Timed::new(answer.now, results.collect::<Result<_, _>>()?))
+    Ok(Timed::new(now, results.collect::<Result<_, _>>()?))
 }

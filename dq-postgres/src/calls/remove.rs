@@ -2,13 +2,12 @@
 
 use dq_core::store::{Remove, Removed, Reply, StoreError, Timed, TopicName};
 
-use super::{Answer, Query, ShelfStatements, Statements, unknown_code};
+use super::{Answer, Query, ShelfStatements, Statements, bind_versions, unknown_code};
 
 pub(crate) fn query(shelf: &ShelfStatements, topic: &TopicName, all: &[Remove]) -> Query {
-    sqlx::query(shelf.remove.clone())
-        .bind(topic.as_str())
-        .bind(Vec::from_iter(all.iter().map(|remove| remove.id.as_str())))
-        .bind(Vec::from_iter(all.iter().map(stamp)))
+    let ids = Vec::from_iter(all.iter().map(|remove| remove.id.as_str()));
+    let query = sqlx::query(shelf.remove.clone()).bind(topic.as_str()).bind(ids);
+    bind_versions(query, all.iter().map(|remove| remove.version))
 }
 
 pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Removed>> {
@@ -17,18 +16,13 @@ pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Removed>> {
 }
 
 pub(crate) fn query_one(statements: &Statements, topic: &TopicName, remove: &Remove) -> Query {
-    sqlx::query(statements.remove_in_transaction.clone())
-        .bind(topic.as_str())
-        .bind(remove.id.as_str())
-        .bind(stamp(remove))
+    let query =
+        sqlx::query(statements.remove_in_transaction.clone()).bind(topic.as_str()).bind(remove.id.as_str());
+    bind_versions(query, [remove.version])
 }
 
 pub(crate) fn read_one(answer: &Answer) -> Reply<Removed> {
     Ok(Timed::new(answer.now, removed(answer.get("result")?)?))
-}
-
-fn stamp(remove: &Remove) -> Option<i64> {
-    remove.stamp.map(|stamp| stamp.0.cast_signed())
 }
 
 fn removed(result: i8) -> Result<Removed, StoreError> {

@@ -60,16 +60,19 @@ pub(crate) fn query(
         .bind(Vec::from_iter(all.iter().map(|settlement| settlement.id.as_str())))
         .bind(Vec::from_iter(all.iter().map(|settlement| settlement.token.0.cast_signed())))
         .bind(actions)
-        .bind(details.delayed.0)
-        .bind(details.times.0)
-        .bind(details.states.0)
-        .bind(details.assignees.0)
-        .bind(details.park_keys.0)
-        .bind(details.park_stamps.0)
-        .bind(details.park_states.0))
+        .bind(details.delayed.array())
+        .bind(details.times.array())
+        .bind(details.states.array())
+        .bind(details.assignees.array())
+        .bind(details.park_keys.array())
+        .bind(details.park_stamps.array())
+        .bind(details.park_states.array()))
 }
 
 pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Settled>> {
+    if answer.get::<Option<Vec<i8>>>("results")?.is_none() {
+        return Ok(Timed::new(answer.now, vec![Settled::Applied; count]));
+    }
     let results =
         answer.each::<i8>("results", count)?.into_iter().map(|result| match result.cast_unsigned() {
             b'a' => Ok(Settled::Applied),

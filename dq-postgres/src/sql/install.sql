@@ -7,14 +7,12 @@ PERFORM pg_advisory_xact_lock(hashtextextended('@channel@', 0));
 IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '@namespace@') THEN
     CREATE SCHEMA @schema@;
 END IF;
-IF EXISTS (SELECT FROM pg_tables WHERE schemaname = '@namespace@' AND tablename = 'dq_layout') THEN
-    SELECT version INTO installed FROM @schema@.dq_layout;
+IF EXISTS (@find_layout@) THEN
+    installed := @schema@.dq_layout();
 END IF;
 
 IF installed < 1 THEN
 
 @version_1@
-INSERT INTO @schema@.dq_layout VALUES (1);
-
 END IF;
 END $install$;

@@ -38,7 +38,7 @@ BEGIN
             state = states[i], body = bodies[i], outcome = CASE WHEN lease_end > now_ms THEN 'R' ELSE 'r' END::"char",
             revision = 0, claims = 0, token = NULL, lease_end = NULL, assignee = NULL, assigned_until = NULL
         WHERE topic = in_topic AND id = ids[i] AND stamp <> stamps[i]
-            AND stamp = old_stamps[i] AND revision = old_revisions[i] AND token IS NOT DISTINCT FROM old_tokens[i];
+            AND @schema@.is_version(stamp, revision, token, old_stamps[i], old_revisions[i], old_tokens[i]);
     END LOOP;
 
     -- Reading the outcomes back answers a repeated put just as it was answered the first time.
@@ -57,10 +57,11 @@ BEGIN
     ) AS m ON true;
 END $$;
 
+-- With no outcomes, every row was created.
 CREATE PROCEDURE @schema@.put(
     INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], delayed boolean[], times bigint[], states bytea[],
     bodies bytea[], conditions "char"[], old_stamps bigint[], old_revisions integer[], old_tokens bigint[],
-    INOUT outcomes "char"[] DEFAULT '{}', INOUT dues bigint[] DEFAULT '{}'
+    INOUT outcomes "char"[] DEFAULT NULL, INOUT dues bigint[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     total integer := cardinality(ids);
@@ -70,6 +71,7 @@ DECLARE
     lo integer := 1;
     hi integer;
     written record;
+    done boolean; -- assigning a function's result costs far less than PERFORM
     earliest bigint;
 BEGIN
     @own_transaction@
@@ -85,9 +87,9 @@ BEGIN
                 SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros),
                        @schema@.batch_at(now_us), p.state, p.body
                 FROM unnest(ids, stamps, delayed, times, states, bodies) AS p (id, stamp, is_delay, micros, state, body)
-                RETURNING outcome, due
+                RETURNING due
             )
-            SELECT array_agg(outcome), array_agg(due), min(due) INTO outcomes, dues, earliest FROM created;
+            SELECT min(due) INTO earliest FROM created;
             remaining := 0;
         EXCEPTION
             WHEN unique_violation THEN NULL;
@@ -127,10 +129,11 @@ BEGIN
 
     IF earliest IS NOT NULL THEN
         SET LOCAL lock_timeout = '1s';
-        PERFORM @schema@.remember(in_topic);
+        done := @schema@.remember(in_topic);
     END IF;
     IF @schema@.is_near(now_us, earliest) THEN
         COMMIT;
-        PERFORM @schema@.hint(in_topic, 'due', earliest::text);
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        done := @schema@.hint_due(in_topic, earliest);
     END IF;
 END $$;

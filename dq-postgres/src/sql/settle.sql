@@ -1,33 +1,59 @@
--- Actions: (r)emove, (w)ait, (e)xtend, (a)ssign. Results: (a)pplied, (s)tale, (b)usy.
--- The arrays after `actions` may end early.
+CREATE FUNCTION @schema@.next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE revision WHEN 2147483647 THEN -2147483648 ELSE revision + 1 END
+$$;
+
+-- Actions: (r)emove, (w)ait, (e)xtend, (a)ssign. Results: (a)pplied, (s)tale, (b)usy; none if all were applied.
+-- The arrays after `actions` may end early, or be null.
 CREATE PROCEDURE @schema@.settle(
     INOUT now_us bigint, in_topic text, durable boolean, ids text[], tokens bigint[], actions "char"[],
     delayed boolean[], times bigint[], states bytea[], assignees text[],
-    park_keys text[], park_stamps bigint[], park_states bytea[], INOUT results "char"[] DEFAULT '{}'
+    park_keys text[], park_stamps bigint[], park_states bytea[], INOUT results "char"[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
+    deleted integer;
     held tid[];
     earliest bigint;
-    awaited text[];
+    done boolean; -- assigning a function's result costs far less than PERFORM
 BEGIN
     @own_transaction@
     IF NOT durable THEN
         SET LOCAL synchronous_commit = off;
     END IF;
 
-    SELECT array_agg(m.ctid), coalesce(array_agg(CASE
-               WHEN m.ctid IS NOT NULL THEN 'a'
-               WHEN s.token = (SELECT token FROM @schema@.messages WHERE topic = in_topic AND id = s.id) THEN 'b'
-               ELSE 's'
-           END::"char"), '{}')
-    INTO held, results
-    FROM unnest(ids, tokens) AS s (id, token)
-    LEFT JOIN LATERAL (
+    -- Nearly always a batch only removes, and nobody else has its rows. Deleting them outright spares locking them first.
+    IF 'r' = ALL (actions) AND park_keys IS NULL THEN
+        BEGIN
+            SET LOCAL lock_timeout = '1ms';
+            DELETE FROM @schema@.messages
+            WHERE ctid = ANY (ARRAY(
+                    SELECT (SELECT ctid FROM @schema@.messages WHERE topic = in_topic AND id = s.id AND token = s.token)
+                    FROM unnest(ids, tokens) AS s (id, token)))
+                AND token = ANY (ARRAY(SELECT DISTINCT unnest(tokens))); -- for a row that changes meanwhile
+            GET DIAGNOSTICS deleted = ROW_COUNT;
+            IF deleted = cardinality(ids) THEN
+                RETURN;
+            END IF;
+            RAISE no_data_found;
+        EXCEPTION WHEN no_data_found OR lock_not_available OR deadlock_detected OR query_canceled THEN
+            NULL;
+        END;
+    END IF;
+
+    SELECT array_agg((
         SELECT ctid FROM @schema@.messages WHERE topic = in_topic AND id = s.id AND token = s.token
         FOR UPDATE SKIP LOCKED
-    ) AS m ON true;
+    )) INTO held FROM unnest(ids, tokens) AS s (id, token);
 
-    FOR i IN 1 .. cardinality(park_keys) LOOP
+    IF park_keys IS NOT NULL OR array_position(held, NULL) IS NOT NULL THEN
+        SELECT array_agg(CASE
+                   WHEN s.tid IS NOT NULL THEN 'a'
+                   WHEN s.token = (SELECT token FROM @schema@.messages WHERE topic = in_topic AND id = s.id) THEN 'b'
+                   ELSE 's'
+               END::"char")
+        INTO results FROM unnest(held, ids, tokens) AS s (tid, id, token);
+    END IF;
+
+    FOR i IN 1 .. coalesce(cardinality(park_keys), 0) LOOP
         CONTINUE WHEN park_keys[i] IS NULL OR held[i] IS NULL;
         DELETE FROM @schema@.parked WHERE ctid = (
             SELECT ctid FROM @schema@.parked WHERE topic = in_topic AND id = park_keys[i] FOR UPDATE SKIP LOCKED);
@@ -53,29 +79,37 @@ BEGIN
         FROM unnest(held, actions, times) AS s (tid, action, micros) WHERE m.ctid = s.tid AND s.action = 'e';
     END IF;
 
-    IF actions && '{w,a}' THEN
+    IF 'w' = ANY (actions) THEN
         WITH released AS (
             UPDATE @schema@.messages AS m
-            SET due = CASE s.action WHEN 'w' THEN s.at ELSE m.due END,
-                lease_end = CASE s.action WHEN 'a' THEN s.at END,
-                assigned_until = CASE s.action WHEN 'a' THEN s.at END,
-                assignee = s.assignee, state = s.state, token = NULL, claims = 0,
-                revision = CASE m.revision WHEN 2147483647 THEN -2147483648 ELSE m.revision + 1 END
-            FROM (
-                SELECT *, @schema@.resolve(now_us, is_delay, micros) AS at
-                FROM unnest(held, actions, delayed, times, states, assignees)
-                    AS u (tid, action, is_delay, micros, state, assignee)
-            ) AS s
-            WHERE m.ctid = s.tid AND s.action IN ('w', 'a')
-            RETURNING m.due, m.assignee
+            SET due = @schema@.resolve(now_us, s.is_delay, s.micros), lease_end = NULL,
+                state = s.state, token = NULL, claims = 0, revision = @schema@.next_revision(m.revision)
+            FROM unnest(held, actions, delayed, times, states) AS s (tid, action, is_delay, micros, state)
+            WHERE m.ctid = s.tid AND s.action = 'w'
+            RETURNING m.due
         )
-        SELECT min(due) FILTER (WHERE assignee IS NULL), array_agg(assignee) FILTER (WHERE assignee IS NOT NULL)
-        INTO earliest, awaited FROM released;
-
-        IF @schema@.is_near(now_us, earliest) OR awaited IS NOT NULL THEN
-            COMMIT;
-            PERFORM @schema@.hint(in_topic, 'due', earliest::text) WHERE @schema@.is_near(now_us, earliest);
-            PERFORM @schema@.hint(in_topic, 'assigned', node) FROM unnest(awaited) AS node GROUP BY node;
-        END IF;
+        SELECT min(due) INTO earliest FROM released;
     END IF;
+
+    IF assignees IS NOT NULL THEN
+        UPDATE @schema@.messages AS m
+        SET assignee = assignees[n], assigned_until = @schema@.resolve(now_us, true, times[n]),
+            lease_end = @schema@.resolve(now_us, true, times[n]),
+            state = states[n], token = NULL, claims = 0, revision = @schema@.next_revision(m.revision)
+        FROM generate_subscripts(assignees, 1) AS n WHERE m.ctid = held[n] AND assignees[n] IS NOT NULL;
+    END IF;
+
+    IF @schema@.is_near(now_us, earliest) THEN
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        done := @schema@.hint_due(in_topic, earliest);
+    ELSIF durable AND assignees IS NOT NULL THEN
+        COMMIT;
+    END IF;
+    -- Postgres sends a transaction's equal notifications once.
+    FOR i IN 1 .. coalesce(cardinality(assignees), 0) LOOP
+        IF held[i] IS NOT NULL AND assignees[i] IS NOT NULL THEN
+            done := @schema@.hint(in_topic, 'assigned', assignees[i]);
+        END IF;
+    END LOOP;
 END $$;

@@ -1,6 +1,7 @@
 -- Results: (d)eleted, (D)eleted while running, (n)ot there, (b)usy.
 CREATE PROCEDURE @schema@.remove_@shelf@(
-    INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], INOUT results "char"[] DEFAULT '{}'
+    INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], revisions integer[], tokens bigint[],
+    INOUT results "char"[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
 DECLARE
     held tid[];
@@ -9,15 +10,16 @@ BEGIN
     SELECT array_agg(m.ctid), coalesce(array_agg(CASE
                WHEN m.lease_end > now_us / 1000 THEN 'D'
                WHEN m.ctid IS NOT NULL THEN 'd'
-               WHEN (SELECT stamp = coalesce(r.stamp, stamp) FROM @schema@.@shelf@ WHERE topic = in_topic AND id = r.id)
-                   THEN 'b'
+               WHEN (SELECT @schema@.is_version(stamp, revision, token, r.stamp, r.revision, r.token)
+                     FROM @schema@.@shelf@ WHERE topic = in_topic AND id = r.id) THEN 'b'
                ELSE 'n'
            END::"char"), '{}')
     INTO held, results
-    FROM unnest(ids, stamps) AS r (id, stamp)
+    FROM unnest(ids, stamps, revisions, tokens) AS r (id, stamp, revision, token)
     LEFT JOIN LATERAL (
         SELECT ctid, lease_end FROM @schema@.@shelf@
-        WHERE topic = in_topic AND id = r.id AND stamp = coalesce(r.stamp, stamp) FOR UPDATE SKIP LOCKED
+        WHERE topic = in_topic AND id = r.id AND @schema@.is_version(stamp, revision, token, r.stamp, r.revision, r.token)
+        FOR UPDATE SKIP LOCKED
     ) AS m ON true;
     DELETE FROM @schema@.@shelf@ WHERE ctid = ANY (held);
 END $$;

@@ -1,7 +1,5 @@
 -- Times in tables are Unix milliseconds on the server's clock.
 
-CREATE TABLE @schema@.dq_layout (version integer PRIMARY KEY);
-
 -- A claim changes no indexed column and finds room on its row's page, so it writes to no index.
 CREATE TABLE @schema@.messages (
     due            bigint NOT NULL,

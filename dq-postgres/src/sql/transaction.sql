@@ -23,10 +23,13 @@ BEGIN
 END $$;
 
 CREATE FUNCTION @schema@.remove_in_transaction(
-    INOUT now_us bigint, in_topic text, in_id text, in_stamp bigint, OUT result "char"
+    INOUT now_us bigint, in_topic text, in_id text, stamps bigint[], revisions integer[], tokens bigint[],
+    OUT result "char"
 ) LANGUAGE plpgsql @pinned@ AS $$
 BEGIN
-    DELETE FROM @schema@.messages WHERE topic = in_topic AND id = in_id AND stamp = coalesce(in_stamp, stamp)
+    DELETE FROM @schema@.messages
+    WHERE topic = in_topic AND id = in_id
+        AND @schema@.is_version(stamp, revision, token, stamps[1], revisions[1], tokens[1])
     RETURNING CASE WHEN lease_end > now_us / 1000 THEN 'D' ELSE 'd' END INTO result;
     result := coalesce(result, 'n');
 END $$;

@@ -2,6 +2,7 @@
 
 mod connecting;
 mod durability;
+mod hints;
 mod layout;
 mod locks;
 mod migrations;

@@ -22,7 +22,7 @@ async fn ten_start_at_once_and_one_dies_part_way() {
     for store in starts.await.unwrap() {
         deliver_one(&store.unwrap()).await;
     }
-    assert_eq!(server.psql("SELECT version FROM dq.dq_layout"), "1");
+    assert_eq!(server.psql("SELECT dq.dq_layout()"), "1");
 }
 
 #[tokio::test]
@@ -32,7 +32,7 @@ async fn starting_on_a_current_schema_waits_for_nobody_and_loses_nothing() {
     put_all(&store, &[message("kept", past(0))]).await;
     // It holds the installers' lock, and a write lock on every table.
     other.run(format!("BEGIN; {}", schema_sql(&name).unwrap())).await;
-    other.run("LOCK messages, parked, topics, pauses, nodes, dq_layout IN ROW EXCLUSIVE MODE").await;
+    other.run("LOCK messages, parked, topics, pauses, nodes IN ROW EXCLUSIVE MODE").await;
 
     let second = builder(postgres_url()).namespace(name).connect().await.unwrap();
     assert_eq!(ids(&claim(&second, claim_of(10)).await.records), ["kept"]);
@@ -44,7 +44,9 @@ async fn a_newer_layout_is_refused_by_name_at_start_and_while_running() {
     let (store, mut other) = fresh().await;
     let name = other.run("SELECT current_schema()").await;
     deliver_one(&store).await;
-    other.run("UPDATE dq_layout SET version = 2").await;
+    other
+        .run("CREATE OR REPLACE FUNCTION dq_layout() RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT 2'")
+        .await;
 
     let cause = format!("{name:?}: it has layout version 2, and this version of dq works with 1");
     for mode in [SchemaMode::Install, SchemaMode::Require, SchemaMode::EmptyIfMissing] {

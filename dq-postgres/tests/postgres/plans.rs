@@ -70,6 +70,17 @@ impl Meter {
         let park = [settlements(&taken, &Action::Remove).remove(0).with_park(copy)];
         measure!("park", settle(&park));
         measure!("stale", settle(&park));
+        measure!("create", put(&[put()]));
+        taken = measure!("claim", claim(&claim_of(1))).records;
+        measure!("acknowledge", settle(&settlements(&taken, &Action::Remove)));
+        measure!("stale acknowledgement", settle(&settlements(&taken, &Action::Remove)));
+        measure!(
+            "hinted",
+            put(&[message("probe", past(0))].map(|mut put| {
+                put.due = When::After(std::time::Duration::from_secs(5));
+                put
+            }))
+        );
         measure!("cancel", remove(Shelf::Live, &[Remove::new(id("probe"))]));
         measure!("discard", remove(Shelf::Parked, &[Remove::new(id("probe"))]));
         costs

@@ -14,12 +14,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use dq_core::StoreError;
-use dq_core::store::{MAX_BATCH, Shelf, Timestamp, TopicName, When};
+use dq_core::store::{MAX_BATCH, Shelf, Timestamp, TopicName, Version, When};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
 
 use self::script::Script;
-use crate::layout::Keys;
+use crate::layout::{Keys, lease};
 use crate::net::{Failure, Router, Slot};
 
 /// A namespace on a deployment.
@@ -139,4 +139,12 @@ impl Blob {
         }
         name
     }
+}
+
+/// As the scripts' `version_of` gives it.
+fn version_bytes(version: Version) -> Vec<u8> {
+    let mut bytes = version.stamp.0.to_be_bytes().to_vec();
+    bytes.extend(version.revision.to_be_bytes());
+    bytes.extend(version.token.into_iter().flat_map(lease::token_text));
+    bytes
 }

@@ -3,8 +3,8 @@
 use dq_core::StoreError;
 use dq_core::store::{Condition, Put, PutResult, Reply, Timed, Timestamp, TopicName};
 
-use super::{Calls, at_position, check_batch, nonsense, script, time_text};
-use crate::layout::{lease, record};
+use super::{Calls, at_position, check_batch, nonsense, script, time_text, version_bytes};
+use crate::layout::record;
 
 impl Calls {
     pub(crate) async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
@@ -51,12 +51,7 @@ fn condition_bytes(condition: Condition) -> Result<Option<Vec<u8>>, StoreError> 
     match condition {
         Condition::Always => Ok(None),
         Condition::IfAbsent => Ok(Some(b"absent".to_vec())),
-        Condition::IfUnchanged(version) => {
-            let mut bytes = version.stamp.0.to_be_bytes().to_vec();
-            bytes.extend(version.revision.to_be_bytes());
-            bytes.extend(version.token.into_iter().flat_map(lease::token_text));
-            Ok(Some(bytes))
-        }
+        Condition::IfUnchanged(version) => Ok(Some(version_bytes(version))),
         _ => Err(StoreError::unsupported("this condition")),
     }
 }

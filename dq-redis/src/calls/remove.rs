@@ -2,7 +2,7 @@
 
 use dq_core::store::{Remove, Removed, Reply, Shelf, Timed, Timestamp, TopicName};
 
-use super::{Calls, check_batch, script, shelf_text};
+use super::{Calls, check_batch, script, shelf_text, version_bytes};
 
 impl Calls {
     pub(crate) async fn remove(
@@ -15,11 +15,7 @@ impl Calls {
         let mut call = self.call(&script::REMOVE, topic);
         call.command.arg(shelf_text(shelf)?);
         for remove in all {
-            call.command.arg(remove.id.as_str());
-            match remove.stamp {
-                Some(stamp) => call.command.arg(&stamp.0.to_be_bytes()),
-                None => call.command.arg(""),
-            };
+            call.command.arg(remove.id.as_str()).arg(remove.version.map(version_bytes).unwrap_or_default());
         }
 
         let (now, outcomes): (u64, Vec<u32>) = self.run(call).await?;

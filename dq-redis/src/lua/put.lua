@@ -23,14 +23,13 @@ end
 -- The slow path, for a put that has a condition or meets something. Gives the record to write, if any.
 local function contend(position, id, due, record)
   local old, lease, condition = olds[position], leases[position], conditions[position]
-  local old_due, first_outcome, stamp, revision = parse(old)
+  local old_due, first_outcome, stamp = parse(old)
   if stamp == sub(record, 8, 15) then return note(position, first_outcome, old_due) end
   if condition == 'absent' then
     if old then return note(position, KEPT, old_due or now) end
   elseif condition then
-    local version = (stamp or NO_STAMP) .. struct.pack('>I4', revision or 0) .. token_of(lease)
     local exists = old or lease or call('ZSCORE', DUE, id)
-    if not exists or condition ~= version then return note(position, CHANGED, 0) end
+    if not exists or condition ~= version_of(old, token_of(lease)) then return note(position, CHANGED, 0) end
   end
   if not (old or lease) then return record end
 

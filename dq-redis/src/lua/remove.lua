@@ -1,4 +1,4 @@
--- Arguments: shelf; then pairs of an id and a stamp ('' for any).
+-- Arguments: shelf; then pairs of an id and a version ('' for any).
 -- Reply: the time, and for each id 0 (absent), 1 (deleted) or 2 (deleted while running).
 
 local live = ARGV[OWN] == 'live'
@@ -10,16 +10,11 @@ local scores = call_with('ZMSCORE', index, ids)
 local ends = live and call_with('ZMSCORE', ENDS, ids) or {}
 local leases = live and call_with('HMGET', LEASES, ids) or {}
 
-local function has_stamp(id, wanted)
-  local _, _, stamp = parse(call('HGET', records, id))
-  return (stamp or NO_STAMP) == wanted
-end
-
 local results, deleted, deleted_leases = {}, {}, {}
 for i, id in ipairs(ids) do
-  local stamp = ARGV[OWN + 2 * i]
+  local version = ARGV[OWN + 2 * i]
   local exists = scores[i] or ends[i] or call('HEXISTS', records, id) == 1
-  if exists and (stamp == '' or has_stamp(id, stamp)) then
+  if exists and (version == '' or version == version_of(call('HGET', records, id), token_of(leases[i]))) then
     results[i] = has_not_ended(ends[i]) and 2 or 1
     deleted[#deleted + 1], deleted_leases[#deleted + 1] = id, leases[i]
   else

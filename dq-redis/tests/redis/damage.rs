@@ -51,7 +51,8 @@ async fn a_missing_record_can_be_seen_and_cancelled() {
     server.cli(&["DEL", "dq:{t}:records"]);
     let record = store.get(&topic(), Shelf::Live, &id("a")).await.unwrap().value.unwrap();
     assert!(record.damage.is_some() && record.due == PAST);
-    let removed = store.remove(&topic(), Shelf::Live, &[Remove::new(id("a")).with_stamp(record.stamp)]).await;
+    let removed =
+        store.remove(&topic(), Shelf::Live, &[Remove::new(id("a")).with_version(record.version())]).await;
     assert_eq!(removed.unwrap().value, [Removed::Deleted { was_running: false }]);
     assert_eq!(keys(&server), ["dq:layout", "dq:topics"]);
 }

@@ -97,7 +97,7 @@ impl Generator {
     }
 
     fn remove(&mut self, old: Option<&Record>, id: Id) -> Remove {
-        if self.random.bool() { Remove::new(id).with_stamp(self.stamp(old)) } else { Remove::new(id) }
+        if self.random.bool() { Remove::new(id).with_version(self.version(old)) } else { Remove::new(id) }
     }
 
     fn node_update(&mut self) -> NodeUpdate {

@@ -14,6 +14,12 @@ local function parse(record)
   if #record >= 23 + state_length then return due, kind % 4, stamp, revision, 24 + state_length end
 end
 
+-- What a condition compares, from a record (which may be damaged or missing) and its lease's token.
+local function version_of(record, token)
+  local _, _, stamp, revision = parse(record)
+  return (stamp or NO_STAMP) .. struct.pack('>I4', revision or 0) .. token
+end
+
 local function pack(due, outcome, stamp, revision, state, body)
   if revision == 0 and state == '' then return struct.pack('>I6B', due, SHORT + outcome) .. stamp .. body end
   return struct.pack('>I6Bc8I4I4', due, LONG + outcome, stamp, revision, #state) .. state .. body

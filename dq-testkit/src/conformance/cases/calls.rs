@@ -184,7 +184,8 @@ cases!(
             );
             let copy = ParkedCopy::new(id("a"), Stamp(bits), Bytes::new());
             assert_eq!(kit.settle(ack(&held).with_park(copy)).await.value, Settled::Applied);
-            let removed = kit.remove_all(Shelf::Parked, [Remove::new(id("a")).with_stamp(Stamp(bits))]).await;
+            let remove = Remove::new(id("a")).with_version(Version::new(Stamp(bits), 0, None));
+            let removed = kit.remove_all(Shelf::Parked, [remove]).await;
             assert_eq!(removed, [Removed::Deleted { was_running: false }]);
         }
     }

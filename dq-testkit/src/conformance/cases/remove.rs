@@ -31,16 +31,26 @@ cases!(
         assert_eq!(kit.stats().await, Stats::default());
     }
 
-    /// A removal with a stamp deletes only a record that has it, on either shelf.
-    async fn honours_the_stamp(kit: Kit) {
+    /// A removal with a version deletes only a record that has its stamp, revision and token, on either shelf.
+    async fn honours_the_version(kit: Kit) {
         for (shelf, record) in [(Shelf::Parked, kit.park("a").await), (Shelf::Live, kit.running("b").await)] {
-            let with = |stamp| [Remove::new(record.id.clone()).with_stamp(Stamp(stamp))];
-            for wrong in [record.stamp.0 ^ 1, 0] {
-                assert_eq!(kit.remove_all(shelf, with(wrong)).await, [Removed::Absent]);
+            let with = |version| [Remove::new(record.id.clone()).with_version(version)];
+            let Version { stamp, revision, token, .. } = record.version();
+            for wrong in [
+                Version::new(Stamp(stamp.0 ^ 1), revision, token),
+                Version::new(Stamp(0), revision, token),
+                Version::new(stamp, revision + 1, token),
+                Version::new(stamp, revision, token.xor(Some(Token(0)))),
+                Version::new(stamp, revision, Some(Token(token.map_or(1, |token| token.0 ^ 1)))),
+            ] {
+                assert_eq!(kit.remove_all(shelf, with(wrong)).await, [Removed::Absent], "for {wrong:?}");
             }
             assert_eq!(kit.list(shelf).await, std::slice::from_ref(&record));
             let was_running = shelf == Shelf::Live;
-            assert_eq!(kit.remove_all(shelf, with(record.stamp.0)).await, [Removed::Deleted { was_running }]);
+            assert_eq!(
+                kit.remove_all(shelf, with(record.version())).await,
+                [Removed::Deleted { was_running }]
+            );
             assert_eq!(kit.list(shelf).await, []);
         }
     }

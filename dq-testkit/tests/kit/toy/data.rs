@@ -217,9 +217,11 @@ impl Call<'_> {
     }
 
     pub(super) fn remove(&mut self, shelf: Shelf, remove: &Remove) -> Removed {
-        let (stamp, now) = (remove.stamp.filter(|_| !self.has(RemovesAnyStamp)), self.now);
-        let is_meant =
-            self.shelf(shelf).get(&remove.id).is_some_and(|old| stamp.is_none_or(|stamp| stamp == old.stamp));
+        let (version, now) = (remove.version.filter(|_| !self.has(RemovesAnyVersion)), self.now);
+        let by_stamp = self.has(RemovesByStampAlone);
+        let is_meant = self.shelf(shelf).get(&remove.id).is_some_and(|old| {
+            version.is_none_or(|version| version == old.version() || (by_stamp && version.stamp == old.stamp))
+        });
         let old = is_meant.then(|| self.shelf(shelf).remove(&remove.id)).flatten();
         old.map_or(Removed::Absent, |old| Removed::Deleted { was_running: old.is_running(now) })
     }
