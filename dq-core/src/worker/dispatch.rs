@@ -126,15 +126,11 @@ impl Dispatcher {
             }
         };
         let is_series = matches!(envelope.model, Model::Recurring(_)) && !progress.detached;
+        let leased =
+            station.leases.add(record.id.clone(), haul.token, haul.sent, station.config.lease, is_series);
         let job = Box::new(Job {
             held: Held::message(station),
-            leased: station.leases.add(
-                record.id.clone(),
-                haul.token,
-                haul.sent,
-                station.config.lease,
-                is_series,
-            ),
+            leased,
             envelope,
             progress,
             due: record.due,

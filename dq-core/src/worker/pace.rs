@@ -21,6 +21,7 @@ pub(super) struct Pace {
     pub resting_until: Instant,
     /// Another worker is being punctual in this one's stead.
     pub is_giving_way: bool,
+    /// It lost the last race, and is running the next without a rest.
     is_contesting: bool,
     after_errors: Pauses,
     after_lost_races: Pauses,
@@ -86,7 +87,7 @@ impl Pace {
             if !station.peers.may_have_rivals(station) || station.client().capabilities.lossless {
                 return;
             }
-            // What it took may have made the winner lose and rest, so it runs for the next message before it does too.
+            // Taking a message may have sent the winner to rest, so it runs once more before it rests too.
             self.is_contesting = lap.taken > 0 && !had_its_chance;
             if !self.is_contesting {
                 let jitter = 0.5 + station.queue().0.entropy.fraction();

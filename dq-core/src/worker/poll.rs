@@ -114,8 +114,9 @@ impl Poller {
         tokio::select! {
             biased;
             () = station.slots.some_are_free(), if station.outlook.known().has_assignments && !self.is_over() => {
-                if self.claim(Scope::Assigned, usize::MAX, None).await.taken == 0 {
-                    self.rest_after_an_error().await;
+                let taken = self.claim(Scope::Assigned, usize::MAX, None).await.taken;
+                if taken == 0 && station.tally.is_failing(Activity::Claiming) {
+                    self.rest().await;
                 }
             }
             () = event => {}
@@ -124,8 +125,8 @@ impl Poller {
         }
     }
 
-    async fn rest_after_an_error(&mut self) {
-        if self.station().tally.is_failing(Activity::Claiming) {
+    async fn rest(&mut self) {
+        if self.pace.resting_until > Instant::now() {
             self.station().shared.stopping.run_until_cancelled(sleep_until(self.pace.resting_until)).await;
         }
     }
@@ -149,13 +150,7 @@ impl Poller {
             if !catch.more {
                 break;
             }
-            if self.pace.resting_until > Instant::now() {
-                self.station()
-                    .shared
-                    .stopping
-                    .run_until_cancelled(sleep_until(self.pace.resting_until))
-                    .await;
-            }
+            self.rest().await;
         }
         drop(share);
         while !all_shares.is_closed() && !self.is_over() {
@@ -196,18 +191,8 @@ impl Poller {
         let haul = Haul { records: claimed.records, token, sent, now, round };
         let Dispatched { oldest, handed_off, stored_more } = self.dispatcher.dispatch(haul).await;
         if scope == Scope::All {
-            self.pace.note(
-                &station,
-                &Lap {
-                    now,
-                    expected: known.earliest_due,
-                    next,
-                    taken,
-                    oldest,
-                    handed_off,
-                    took: sent.elapsed(),
-                },
-            );
+            let (expected, took) = (known.earliest_due, sent.elapsed());
+            self.pace.note(&station, &Lap { now, expected, next, taken, oldest, handed_off, took });
         }
         Catch { taken, more: more || stored_more }
     }

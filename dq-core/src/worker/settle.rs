@@ -1,6 +1,7 @@
 //! Telling the store how a job ended, and accounting for its answer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -17,6 +18,9 @@ use crate::message::{Model, Progress};
 use crate::policy::{Effect, Ending, Verdict};
 use crate::store::{Action, ParkedCopy, Settled, Settlement, StoreError, When};
 use crate::{Error, Id, NodeId, Result};
+
+/// A shorter lease might end while its acknowledgement waits for others.
+const ROOMY_LEASE: Duration = Duration::from_secs(1);
 
 pub(super) type Confirm = oneshot::Sender<Result<()>>;
 
@@ -51,9 +55,8 @@ impl Waiter<Settlement> for Settling {
         }
     }
 
-    /// A plain acknowledgement can, unless a manual `Ack` or the quarantine awaits it.
     fn can_wait(&self) -> bool {
-        matches!(self, Self::Decision(decision) if decision.ends_it && decision.confirm.is_none() && decision.quarantine.is_none())
+        matches!(self, Self::Decision(decision) if decision.can_wait)
     }
 }
 
@@ -61,8 +64,8 @@ pub(super) struct Decision {
     held: Held,
     hold: Arc<Hold>,
     effect: Effect,
-    /// The message is done, and no delivery follows.
-    ends_it: bool,
+    /// It is a plain acknowledgement that nothing awaits, with plenty of its lease left.
+    can_wait: bool,
     /// What to log, for anything but plain success.
     details: Option<Box<(Option<When>, Progress)>>,
     confirm: Option<Confirm>,
@@ -124,8 +127,11 @@ impl Job {
         kept_ending: Option<Ending>,
     ) {
         let (hold, quarantine) = (self.hold().clone(), self.quarantine.take());
-        let ends_it = effect == Effect::Done && settlement.action == Action::Remove;
-        let decision = |held| Decision { held, hold, effect, ends_it, details, confirm, quarantine };
+        let can_wait = (effect, &settlement.action) == (Effect::Done, &Action::Remove)
+            && confirm.is_none()
+            && quarantine.is_none()
+            && self.station().config.lease >= ROOMY_LEASE;
+        let decision = |held| Decision { held, hold, effect, can_wait, details, confirm, quarantine };
         let station = self.station().clone();
         let settling = match kept_ending {
             Some(ending) => {

@@ -62,6 +62,20 @@ async fn acknowledgements_share_calls_and_none_waits_long() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_short_lease_does_not_end_while_acknowledgements_gather() {
+    let rig = Rig::new();
+    send_a_stream(&rig).await;
+    let (queue, _) = distant_queue(&rig, 1, &[Call::Settle], Fault::DelayReply(ms(3)));
+    let worker = start(&queue, rig.route().lease(ms(10))).await;
+    for millis in [1500, 1507, 1514] {
+        rig.until(millis).await;
+        assert!(rig.get(&format!("ok {}", millis - 5)).await.is_none(), "at {millis}");
+    }
+    rig.until(2100).await;
+    assert_eq!((rig.runs().len(), counts(&worker).lost_leases), (1000, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_retry_does_not_wait_for_acknowledgements_to_gather() {
     let rig = Rig::new();
     rig.send("ok").after(ms(100)).await.unwrap();
