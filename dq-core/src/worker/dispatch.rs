@@ -47,7 +47,6 @@ pub(super) struct Dispatched {
 
 /// The jobs of one claim that cannot simply be started.
 #[derive(Default)]
-#[expect(clippy::vec_box, reason = "a job is large, and stays in its box from claim to settlement")]
 struct Detours {
     to_place: Vec<Box<Job>>,
     to_fan_out: Vec<Original>,

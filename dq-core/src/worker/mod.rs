@@ -8,6 +8,8 @@
 //! - `lease` extends the leases of running jobs.
 //! - `peers` keeps the worker in the topic's node list.
 
+#![expect(clippy::vec_box, reason = "a job is large, and stays in its box from claim to settlement")]
+
 mod builder;
 mod dispatch;
 mod everywhere;

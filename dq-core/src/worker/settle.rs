@@ -69,7 +69,7 @@ pub(super) struct Decision {
     /// What to log, for anything but plain success.
     details: Option<Box<(Option<When>, Progress)>>,
     confirm: Option<Confirm>,
-    quarantine: Option<OwnedSemaphorePermit>,
+    _quarantine: Option<OwnedSemaphorePermit>,
 }
 
 impl Job {
@@ -131,7 +131,8 @@ impl Job {
             && confirm.is_none()
             && quarantine.is_none()
             && self.station().config.lease >= ROOMY_LEASE;
-        let decision = |held| Decision { held, hold, effect, can_wait, details, confirm, quarantine };
+        let decision =
+            |held| Decision { held, hold, effect, can_wait, details, confirm, _quarantine: quarantine };
         let station = self.station().clone();
         let settling = match kept_ending {
             Some(ending) => {
