@@ -30,7 +30,6 @@ async fn main() -> Result<ExitCode> {
         Command::Lateness(options) => (Scenario::Lateness, options),
         Command::Footprint(options) => (Scenario::Footprint, options),
         Command::Cancel(options) => (Scenario::Cancel, options),
-        Command::Proxy { port, round_trip } => return proxy(port, round_trip).await,
         Command::Driver { setup } => {
             return driver::serve(serde_json::from_str(&setup)?).await.map(|()| ExitCode::SUCCESS);
         }
@@ -65,13 +64,6 @@ async fn measure(scenario: Scenario, options: &Options, line: &mut Map<String, V
     let cleaned = server.clean_up().await;
     extend(line, figures?);
     cleaned
-}
-
-async fn proxy(port: u16, round_trip: Duration) -> Result<ExitCode> {
-    let proxy = dq_harness::Proxy::to(port);
-    proxy.delay(round_trip / 2);
-    println!("{}", proxy.port());
-    interruption().await.map(|()| ExitCode::SUCCESS)
 }
 
 async fn interruption() -> Result<()> {

@@ -1,10 +1,9 @@
 //! The command line.
 
 use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dq_core::{Settings, parse_duration};
+use dq_core::Settings;
 use serde_json::{Map, Value};
 
 /// Measures dq in one scenario, and prints one JSON line. Exits with 0 if it is `ok`, 1 if not, 2 on misuse.
@@ -23,14 +22,6 @@ pub(crate) enum Command {
     Footprint(Options),
     /// Cancelling 2,000 ids, one at a time, spread over the waiting messages [--n 100000]
     Cancel(Options),
-    /// Not a scenario: prints the port of a loopback proxy that adds a round trip, and serves until interrupted
-    Proxy {
-        /// The loopback port to forward to
-        port: u16,
-        /// The time to add, such as 5ms
-        #[arg(value_parser = parse_duration)]
-        round_trip: Duration,
-    },
     #[command(hide = true)]
     Driver { setup: String },
 }

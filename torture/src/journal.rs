@@ -10,12 +10,14 @@ use tokio::time::Instant;
 
 use crate::history::{Entry, Event, FaultKind, Micros, ProcessId, micros};
 
-#[derive(Clone)]
-pub(crate) struct Journal {
-    pub process: ProcessId,
+/// One process's pen in a book that others may share.
+#[derive(Clone, Debug)]
+pub struct Journal {
+    pub(crate) process: ProcessId,
     book: Arc<Book>,
 }
 
+#[derive(Debug)]
 enum Book {
     /// On tokio's clock, which read `Instant` at `Micros`.
     Simulated(Mutex<Vec<Entry>>, Instant, Micros),
@@ -33,11 +35,12 @@ impl Journal {
     }
 
     /// The same book, for entries about another process.
-    pub(crate) fn about(&self, process: ProcessId) -> Self {
+    pub fn about(&self, process: ProcessId) -> Self {
         Self { process, book: self.book.clone() }
     }
 
-    pub(crate) fn now(&self) -> Micros {
+    /// The time on the book's clock.
+    pub fn now(&self) -> Micros {
         match &*self.book {
             Book::Simulated(_, started, start) => start + micros(started.elapsed()),
             Book::Real(_) => time(SystemTime::now()),
@@ -57,13 +60,13 @@ impl Journal {
     }
 
     /// Notes a fault that begins now.
-    pub(crate) fn fault(&self, kind: FaultKind, length: Duration) {
+    pub fn fault(&self, kind: FaultKind, length: Duration) {
         let from = self.now();
         self.write(Event::Fault { kind, from, until: from.saturating_add(micros(length)) });
     }
 
     /// Notes a fault that ends now.
-    pub(crate) fn fault_since(&self, kind: FaultKind, from: Micros) {
+    pub fn fault_since(&self, kind: FaultKind, from: Micros) {
         self.write(Event::Fault { kind, from, until: self.now() });
     }
 
@@ -77,7 +80,7 @@ impl Journal {
 }
 
 /// The length of a fault from which its process never recovers.
-pub(crate) const FOR_GOOD: Duration = Duration::from_hours(24 * 365);
+pub const FOR_GOOD: Duration = Duration::from_hours(24 * 365);
 
 pub(crate) fn time(time: SystemTime) -> Micros {
     micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())

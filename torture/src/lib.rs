@@ -13,7 +13,7 @@
 pub mod check;
 pub mod crash;
 pub mod history;
-mod journal;
+pub mod journal;
 pub mod sim;
 mod tap;
 mod workload;

@@ -1,16 +1,14 @@
-//! The command behind `scripts/simulate` and `scripts/crash`.
+//! The command behind `scripts/simulate`, and the worker process of the runs with real crashes.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Parser;
-use dq_torture::check::{Violation, check};
-use dq_torture::crash::{Backend, Crash, work};
+use dq_torture::crash::{Backend, work};
 use dq_torture::sim::{campaign, simulate};
 
-/// How many failing seeds, or violations of one run, are shown.
+/// How many failing seeds, or violations of one seed, are shown.
 const SHOWN: usize = 20;
 
 /// Tries hard to break dq's promises. Exits with 1 if one is broken.
@@ -27,16 +25,6 @@ enum Command {
         #[arg(long)]
         history: bool,
     },
-    /// Kills and freezes workers, a throwaway server and their connections, under load
-    Crash {
-        backend: Backend,
-        /// How long the faults go on
-        #[arg(long = "for", value_name = "DURATION", default_value = "10m", value_parser = dq_core::parse_duration)]
-        length: Duration,
-        /// Chooses the calls and the faults [default: a random one]
-        #[arg(long)]
-        seed: Option<u64>,
-    },
     #[command(hide = true)]
     Work { backend: Backend, port: u16, process: u32, seed: u64, directory: PathBuf },
 }
@@ -45,9 +33,6 @@ fn main() -> anyhow::Result<ExitCode> {
     let is_kept = match Command::parse() {
         Command::Simulate { count, from, history: false } => judge_seeds(from, count),
         Command::Simulate { count, from, history: true } => print_histories(from, count).map(|()| true)?,
-        Command::Crash { backend, length, seed } => {
-            judge_crashes(backend, length, seed.unwrap_or_else(|| fastrand::u32(..).into()))?
-        }
         Command::Work { backend, port, process, seed, directory } => {
             work(backend, port, process, seed, &directory).map(|()| true)?
         }
@@ -59,7 +44,7 @@ fn judge_seeds(from: u64, count: u64) -> bool {
     let campaign = campaign(from..from.saturating_add(count), SHOWN);
     for (seed, violations) in &campaign.failures {
         println!("seed {seed} failed; see it again with: scripts/simulate 1 --from {seed} --history");
-        show(violations);
+        violations.iter().take(SHOWN).for_each(|violation| println!("  {violation}"));
     }
     println!("{}", campaign.totals);
     campaign.failures.is_empty()
@@ -74,23 +59,4 @@ fn print_histories(from: u64, count: u64) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn judge_crashes(backend: Backend, length: Duration, seed: u64) -> anyhow::Result<bool> {
-    println!("seed        {seed}");
-    let (program, directory) = (std::env::current_exe()?, tempfile::tempdir()?);
-    let report =
-        check(&Crash { backend, length, seed, program: &program, directory: directory.path() }.run()?);
-    println!("{}", report.totals);
-    if !report.violations.is_empty() {
-        show(&report.violations);
-        println!("the history is in {}", directory.keep().display());
-    }
-    Ok(report.violations.is_empty())
-}
-
-fn show(violations: &[Violation]) {
-    for violation in violations.iter().take(SHOWN) {
-        println!("  {violation}");
-    }
 }

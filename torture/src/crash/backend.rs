@@ -1,9 +1,8 @@
-//! The server under test.
+//! The kinds of server under test.
 
 use std::time::Duration;
 
 use dq_core::Store;
-use dq_harness::{PostgresServer, RedisServer};
 use dq_postgres::PostgresStore;
 use dq_redis::RedisStore;
 use tokio::time::{Instant, sleep};
@@ -20,7 +19,8 @@ pub enum Backend {
 }
 
 impl Backend {
-    pub(super) fn name(self) -> &'static str {
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
         match self {
             Self::Redis => "redis",
             Self::Postgres => "postgres",
@@ -50,37 +50,5 @@ impl Backend {
                 Box::new(builder.response_timeout(SETUP.store_timeout).connect().await?)
             }
         })
-    }
-}
-
-pub(super) enum Server {
-    Redis(RedisServer),
-    Postgres(PostgresServer),
-}
-
-impl Server {
-    pub(super) fn start(backend: Backend) -> Self {
-        match backend {
-            Backend::Redis => {
-                Self::Redis(RedisServer::start_with(&["--appendonly", "yes", "--appendfsync", "always"]))
-            }
-            Backend::Postgres => {
-                Self::Postgres(PostgresServer::start_with(&["-c", "fsync=on", "-c", "max_connections=300"]))
-            }
-        }
-    }
-
-    pub(super) fn port(&self) -> u16 {
-        match self {
-            Self::Redis(server) => server.port(),
-            Self::Postgres(server) => server.port(),
-        }
-    }
-
-    pub(super) fn kill_and_restart(&mut self) {
-        match self {
-            Self::Redis(server) => server.restart(),
-            Self::Postgres(server) => server.restart(),
-        }
     }
 }

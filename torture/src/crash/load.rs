@@ -1,0 +1,115 @@
+//! The producer, which calls the queue while the faults go on.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use dq_core::Queue;
+use fastrand::Rng;
+use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::MissedTickBehavior;
+
+use super::{Backend, PATIENCE, SETUP};
+use crate::history::{Entry, History, ProcessId};
+use crate::journal::Journal;
+use crate::tap::Tap;
+use crate::workload::{Mix, Producer};
+
+const MIX: Mix = Mix { cancels: 6.0, reschedules: 4.0, series: 0.5, parked: 1.0, pauses: 0.02, ids: 40 };
+const BETWEEN_CALLS: Duration = Duration::from_millis(3);
+/// A machine that cannot keep up gets fewer calls.
+const MOST_CALLS_AT_ONCE: usize = 1000;
+/// The producer's number in the history. Workers have higher ones.
+pub const PRODUCER: ProcessId = 0;
+const INSPECTOR: ProcessId = ProcessId::MAX;
+
+/// A producer on a thread of its own.
+#[derive(Debug)]
+pub struct Load {
+    backend: Backend,
+    directory: PathBuf,
+    journal: Journal,
+    runtime: Runtime,
+    calls: JoinHandle<()>,
+    /// Dropping it ends the calls.
+    stop: oneshot::Sender<()>,
+}
+
+impl Load {
+    /// Starts calling the server at a loopback `port`. Every process writes its history into `directory`.
+    pub fn start(backend: Backend, port: u16, directory: &Path, random: Rng) -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let journal = Journal::real(PRODUCER, File::create(directory.join("producer.jsonl"))?);
+        let producer = runtime.block_on(connect(backend, port, journal.clone(), SETUP.store_timeout))?;
+        let (stop, stopped) = oneshot::channel();
+        let calls = runtime.spawn(produce(producer, random, stopped));
+        Ok(Self { backend, directory: directory.to_owned(), journal, runtime, calls, stop })
+    }
+
+    /// Where to note the faults.
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// Stops calling, and waits until the workers have drained the server at `port`. Then it calls `stop_workers`,
+    /// and reads what every process wrote.
+    pub fn finish(
+        self,
+        port: u16,
+        stop_workers: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<History> {
+        let Self { backend, directory, journal, runtime, calls, stop } = self;
+        drop(stop);
+        runtime.block_on(async {
+            calls.await?;
+            tokio::time::sleep(SETUP.store_timeout).await;
+            let inspector = connect(backend, port, journal.about(INSPECTOR), PATIENCE).await?;
+            anyhow::Ok(inspector.drain(PATIENCE).await?)
+        })?;
+        stop_workers()?;
+        drop(runtime);
+        Ok(History { setup: SETUP, entries: read_entries(&directory)? })
+    }
+}
+
+async fn connect(
+    backend: Backend,
+    port: u16,
+    journal: Journal,
+    timeout: Duration,
+) -> anyhow::Result<Producer> {
+    let store = Tap::for_producer(backend.connect(port).await?, journal.clone());
+    Ok(Producer { queue: Queue::builder(store).store_timeout(timeout).build()?, journal, mix: MIX })
+}
+
+async fn produce(producer: Producer, mut random: Rng, mut stopped: oneshot::Receiver<()>) {
+    let mut ticks = tokio::time::interval(BETWEEN_CALLS);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let (mut calls, mut number) = (JoinSet::new(), 0);
+    loop {
+        tokio::select! {
+            _ = &mut stopped => break,
+            Some(call) = calls.join_next() => call.expect("a producer panicked"),
+            _ = ticks.tick(), if calls.len() < MOST_CALLS_AT_ONCE => {
+                number += 1;
+                calls.spawn(producer.clone().act(number, random.fork()));
+            }
+        }
+    }
+    calls.join_all().await;
+}
+
+fn read_entries(directory: &Path) -> anyhow::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for file in fs::read_dir(directory)? {
+        let path = file?.path();
+        // A kill may cut the last line short. Its process had not acted on it yet.
+        for line in fs::read_to_string(&path)?.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            entries.push(serde_json::from_str(line).with_context(|| format!("in {}", path.display()))?);
+        }
+    }
+    Ok(entries)
+}
