@@ -77,6 +77,7 @@ mod settings;
 pub mod store;
 mod telemetry;
 mod worker;
+mod yielding;
 
 /// Handlers return its errors, so an application need not depend on it for `bail!` or `.context()`.
 pub use anyhow;

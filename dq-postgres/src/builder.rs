@@ -104,8 +104,7 @@ impl PostgresStoreBuilder {
         Self { listen: Listen::Never, ..self }
     }
 
-    /// How long opening a connection and logging in may take; 3 s by default. The connection that listens for hints
-    /// goes by the longer of this and [`response_timeout`](Self::response_timeout).
+    /// How long opening a connection and logging in may take; 3 s by default.
     pub fn connect_timeout(self, timeout: Duration) -> Self {
         Self { connect_timeout: timeout, ..self }
     }
@@ -166,8 +165,7 @@ impl PostgresStoreBuilder {
         connections.keep(first);
         Ok(PostgresStore::new(Inner {
             statements: Statements::new(&schema),
-            // The listener has one limit for connecting and for answers.
-            hints: listener.map(|server| Hints::new(server, schema.channel(), timeout.max(connect_timeout))),
+            hints: listener.map(|server| Hints::new(server, schema.channel(), timeout)),
             connections,
             schema,
             schema_mode,

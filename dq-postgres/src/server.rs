@@ -88,6 +88,10 @@ impl Server {
         Self { connect_timeout, ..self }
     }
 
+    pub(crate) fn connect_timeout(&self) -> Duration {
+        self.connect_timeout
+    }
+
     pub(crate) fn options(&self) -> PgConnectOptions {
         let options = match &self.source {
             Source::Options(options) => (**options).clone(),

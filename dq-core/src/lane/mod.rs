@@ -19,6 +19,7 @@ pub(crate) use self::call::Call;
 pub(crate) use self::gate::{Gate, Turn};
 use crate::store::client::{Client, Pauses};
 use crate::store::{MAX_BATCH, StoreError, TopicName};
+use crate::yielding::yield_while_growing;
 
 /// It takes this many waiting entries for a second call to join the first, where the lane allows two.
 const WORTH_SHARING: usize = 256;
@@ -221,19 +222,13 @@ impl<C: Call, W: Waiter<C>> Driver<C, W> {
 
     /// Those who were just answered often send again at once. Without them, the next call would be a small one.
     async fn let_callers_return(&mut self) {
-        let mut waiting = {
-            let mut line = self.lane.line(self.track).lock();
+        let line = self.lane.line(self.track);
+        {
+            let mut line = line.lock();
             line.forget(self.counted_as.replace(Counted::Ready));
             line.ready += 1;
-            line.waiting.len()
-        };
-        for _ in 0..4 {
-            tokio::task::yield_now().await;
-            let before = std::mem::replace(&mut waiting, self.lane.line(self.track).lock().waiting.len());
-            if waiting <= before || waiting >= WORTH_SHARING {
-                break;
-            }
         }
+        yield_while_growing(4, || line.lock().waiting.len(), |waiting| waiting >= WORTH_SHARING).await;
     }
 
     fn next_batch(&mut self) -> Option<Batch<C, W>> {

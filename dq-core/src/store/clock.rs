@@ -48,10 +48,10 @@ impl Clock {
             let (earliest, latest) = (store, new.arrival.at(received));
             // Outside this range, an old pairing is either looser or from before a step of the store's clock.
             let is_better = |old: Pairing| is_recent(old) && (earliest..=latest).contains(&old.at(received));
-            if is_better(lower) && lower.at(received) > earliest {
+            if is_better(lower) {
                 new.lower = lower;
             }
-            if is_better(arrival) && arrival.at(received) < latest {
+            if is_better(arrival) {
                 new.arrival = arrival;
             }
         }

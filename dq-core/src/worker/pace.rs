@@ -19,12 +19,19 @@ const LONGEST_HAND_OFF_REST: Duration = Duration::from_micros(1500);
 pub(super) struct Pace {
     /// No round begins before this.
     pub resting_until: Instant,
-    /// Another worker is being punctual in this one's stead.
-    pub is_giving_way: bool,
-    /// It lost the last race, and is running the next without a rest.
-    is_contesting: bool,
+    standing: Standing,
     after_errors: Pauses,
     after_lost_races: Pauses,
+}
+
+/// Where this worker stands among those that race for the same messages.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Unbeaten,
+    /// It lost the last race, and is running the next without a rest.
+    Contesting,
+    /// Another worker is being punctual in this one's stead.
+    GivingWay,
 }
 
 /// How a claim for due messages went.
@@ -59,11 +66,14 @@ impl Pace {
     pub(super) fn new() -> Self {
         Self {
             resting_until: Instant::now(),
-            is_giving_way: false,
-            is_contesting: false,
+            standing: Standing::Unbeaten,
             after_errors: error_pauses(),
             after_lost_races: lost_race_pauses(),
         }
+    }
+
+    pub(super) fn is_giving_way(&self) -> bool {
+        self.standing == Standing::GivingWay
     }
 
     pub(super) fn store_failed(&mut self) {
@@ -78,8 +88,8 @@ impl Pace {
     /// claims for each. The winner never rests, and stays punctual.
     pub(super) fn note(&mut self, station: &Station, lap: &Lap) {
         let (now, lost_a_race) = (Instant::now(), lap.lost_a_race());
-        let had_its_chance = std::mem::take(&mut self.is_contesting);
-        self.is_giving_way = false;
+        let had_its_chance =
+            std::mem::replace(&mut self.standing, Standing::Unbeaten) == Standing::Contesting;
         if (lap.taken > 0 && !lost_a_race) || now > self.resting_until + LOSING_STREAK {
             self.after_lost_races = lost_race_pauses();
         }
@@ -88,11 +98,12 @@ impl Pace {
                 return;
             }
             // Taking a message may have sent the winner to rest, so it runs once more before it rests too.
-            self.is_contesting = lap.taken > 0 && !had_its_chance;
-            if !self.is_contesting {
+            if lap.taken > 0 && !had_its_chance {
+                self.standing = Standing::Contesting;
+            } else {
                 let jitter = 0.5 + station.queue().0.entropy.fraction();
                 self.resting_until = now + self.after_lost_races.next().mul_f64(jitter);
-                self.is_giving_way = true;
+                self.standing = Standing::GivingWay;
             }
         } else if lap.taken == 0 {
             let until_next = lap.next.filter(|&next| next > lap.now).map(|next| next.since(lap.now));

@@ -17,6 +17,7 @@ use super::tally::Activity;
 use super::timer::sleep_finely_until;
 use crate::scheduler::tick_limit;
 use crate::store::{Claim, MAX_BATCH, Scope, Timed, Timestamp};
+use crate::yielding::yield_while_growing;
 use crate::{PollState, Round, Scheduler, Wake, panics};
 
 pub(super) struct Poller {
@@ -73,7 +74,7 @@ impl Poller {
                 return Some(wake);
             }
             if station.client().capabilities.tokio_clock
-                || (deadline == self.pace.resting_until && self.pace.is_giving_way)
+                || (deadline == self.pace.resting_until && self.pace.is_giving_way())
             {
                 self.idle_until(sleep_until(deadline)).await;
             } else {
@@ -200,16 +201,6 @@ impl Poller {
 
 /// Lets handlers that are about to end do so. Otherwise claims under a backlog alternate between tiny and large.
 async fn gather_slots(station: &Station) -> usize {
-    let mut free = station.slots.free();
-    for _ in 0..8 {
-        if free >= MAX_BATCH || station.slots.running() == 0 {
-            break;
-        }
-        tokio::task::yield_now().await;
-        let before = std::mem::replace(&mut free, station.slots.free());
-        if free == before {
-            break;
-        }
-    }
-    free
+    let is_enough = |free| free >= MAX_BATCH || station.slots.running() == 0;
+    yield_while_growing(8, || station.slots.free(), is_enough).await
 }

@@ -107,11 +107,19 @@ impl Answer {
     where
         Vec<T>: for<'a> Decode<'a, Postgres> + Type<Postgres>,
     {
-        let items: Vec<T> = self.get(name)?;
-        if items.len() == count {
-            Ok(items)
-        } else {
-            Err(unreadable(format_args!("it has {} {name} instead of {count}", items.len())))
+        self.each_or_null(name, count)?.ok_or_else(|| unreadable(format_args!("it has no {name}")))
+    }
+
+    /// Null spares the server an array when every input had the usual result.
+    fn each_or_null<T>(&self, name: &str, count: usize) -> Result<Option<Vec<T>>, StoreError>
+    where
+        Vec<T>: for<'a> Decode<'a, Postgres> + Type<Postgres>,
+    {
+        match self.get::<Option<Vec<T>>>(name)? {
+            Some(items) if items.len() != count => {
+                Err(unreadable(format_args!("it has {} {name} instead of {count}", items.len())))
+            }
+            items => Ok(items),
         }
     }
 }

@@ -28,11 +28,10 @@ pub(crate) fn query(statement: &SqlStr, topic: &TopicName, puts: &[Put]) -> Resu
 
 pub(crate) fn read(answer: &Answer, puts: &[Put]) -> Reply<Vec<PutResult>> {
     let (now, count) = (answer.now, puts.len());
-    if answer.get::<Option<Vec<i8>>>("outcomes")?.is_none() {
+    let Some(outcomes) = answer.each_or_null::<i8>("outcomes", count)? else {
         let created = puts.iter().map(|put| PutResult::Created { due: put.due.resolve(now) });
         return Ok(Timed::new(now, created.collect()));
-    }
-    let outcomes = answer.each::<i8>("outcomes", count)?;
+    };
     let dues = answer.each("dues", count)?.into_iter().map(time);
     let results = outcomes.into_iter().zip(dues).map(|(outcome, due)| match outcome.cast_unsigned() {
         b'c' => Ok(PutResult::Created { due }),

@@ -70,15 +70,14 @@ pub(crate) fn query(
 }
 
 pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Settled>> {
-    if answer.get::<Option<Vec<i8>>>("results")?.is_none() {
+    let Some(results) = answer.each_or_null::<i8>("results", count)? else {
         return Ok(Timed::new(answer.now, vec![Settled::Applied; count]));
-    }
-    let results =
-        answer.each::<i8>("results", count)?.into_iter().map(|result| match result.cast_unsigned() {
-            b'a' => Ok(Settled::Applied),
-            b's' => Ok(Settled::Stale),
-            b'b' => Ok(Settled::Busy),
-            other => Err(unknown_code(other)),
-        });
+    };
+    let results = results.into_iter().map(|result| match result.cast_unsigned() {
+        b'a' => Ok(Settled::Applied),
+        b's' => Ok(Settled::Stale),
+        b'b' => Ok(Settled::Busy),
+        other => Err(unknown_code(other)),
+    });
     Ok(Timed::new(answer.now, results.collect::<Result<_, _>>()?))
 }

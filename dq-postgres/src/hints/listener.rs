@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub(super) struct Listener {
     pub(super) server: Server,
     pub(super) channel: String,
-    pub(super) timeout: Duration,
+    pub(super) response_timeout: Duration,
 }
 
 impl Listener {
@@ -37,7 +37,7 @@ impl Listener {
         };
         let mut pause = FIRST_PAUSE;
         loop {
-            let error = match self.in_time(self.subscribe()).await {
+            let error = match self.subscribe().await {
                 Ok(listener) => {
                     pause = FIRST_PAUSE;
                     with_watchers(&Watchers::on_subscribed);
@@ -59,16 +59,17 @@ impl Listener {
     async fn subscribe(&self) -> sqlx::Result<PgListener> {
         // sqlx listens only through a pool. A new one each time owes nothing to a connection that hangs.
         let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
-        let mut listener = PgListener::connect_with(&pool.connect_lazy_with(self.server.options())).await?;
+        let pool = pool.connect_lazy_with(self.server.options());
+        let mut listener = within(self.server.connect_timeout(), PgListener::connect_with(&pool)).await?;
         listener.eager_reconnect(false);
-        listener.listen(&self.channel).await?;
+        within(self.response_timeout, listener.listen(&self.channel)).await?;
         Ok(listener)
     }
 
     async fn relay(&self, mut listener: PgListener, tell: impl Fn(&str, Hint)) -> sqlx::Result<Infallible> {
         loop {
             let Ok(heard) = timeout(QUIET, listener.try_recv()).await else {
-                self.in_time(async { listener.acquire().await?.ping().await }).await?;
+                within(self.response_timeout, async { listener.acquire().await?.ping().await }).await?;
                 continue;
             };
             let notification = heard?.ok_or(sqlx::Error::Io(ErrorKind::ConnectionReset.into()))?;
@@ -77,10 +78,10 @@ impl Listener {
             }
         }
     }
+}
 
-    async fn in_time<T>(&self, step: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-        timeout(self.timeout, step).await.unwrap_or_else(|_| Err(sqlx::Error::Io(ErrorKind::TimedOut.into())))
-    }
+async fn within<T>(limit: Duration, step: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    timeout(limit, step).await.unwrap_or_else(|_| Err(sqlx::Error::Io(ErrorKind::TimedOut.into())))
 }
 
 /// Reads a topic, a kind and a detail, with tabs between them. A kind from a newer layout is a reason to look.

@@ -28,8 +28,8 @@ struct Watchers {
 }
 
 impl Hints {
-    pub(crate) fn new(server: Server, channel: String, timeout: Duration) -> Self {
-        Self { listener: Listener { server, channel, timeout }, watchers: Arc::default() }
+    pub(crate) fn new(server: Server, channel: String, response_timeout: Duration) -> Self {
+        Self { listener: Listener { server, channel, response_timeout }, watchers: Arc::default() }
     }
 
     pub(crate) fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
