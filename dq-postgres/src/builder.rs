@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dq_core::store::Namespace;
+use dq_core::store::{Fence, Namespace};
 use dq_core::{Error, Result};
 use sqlx::Connection;
 
@@ -11,8 +11,9 @@ use crate::connections::Connections;
 use crate::hints::Hints;
 use crate::postgres_store::{Inner, PostgresStore};
 use crate::schema::{Schema, SchemaMode};
-use crate::server::{BadUrl, CONNECT_TIMEOUT, Server};
+use crate::server::{CONNECT_TIMEOUT, Server};
 use crate::start::Start;
+use crate::url::BadUrl;
 
 const MAX_CONNECTIONS_PER_KIND: usize = 100;
 
@@ -167,6 +168,7 @@ impl PostgresStoreBuilder {
             statements: Statements::new(&schema),
             hints: listener.map(|server| Hints::new(server, schema.channel(), timeout)),
             connections,
+            fence: Fence::new(),
             schema,
             schema_mode,
             durability,

@@ -55,8 +55,10 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
             "{message}; a pooler in transaction mode must support prepared statements, \
              as PgBouncer does from 1.21 with max_prepared_statements above 0"
         )),
-        // A deadlock or a lock that was not granted, a standby, or a server that is short of memory.
-        ("40001" | "40P01" | "55P03" | "25006" | "53200" | "53300", _) => StoreError::unavailable(message),
+        // A call that was overtaken, a deadlock or a lock that was not granted, a standby, or a server short of memory.
+        ("DQ002" | "40001" | "40P01" | "55P03" | "25006" | "53200" | "53300", _) => {
+            StoreError::unavailable(message)
+        }
         // These can also strike after the commit.
         (_, "08" | "57") => StoreError::interrupted(message),
         _ if is_fatal(report) => StoreError::interrupted(message),

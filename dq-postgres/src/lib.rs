@@ -49,6 +49,7 @@ mod schema;
 mod server;
 mod start;
 mod transaction;
+mod url;
 
 pub use dq_core::*;
 pub use sqlx;

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use dq_core::Result;
 use dq_core::store::{
-    Action, BoxStream, Capabilities, Claim, Claimed, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
-    StoreError, Timed, TopicName, async_trait,
+    Action, BoxStream, Capabilities, Claim, Claimed, Fence, Hint, Id, NodeEntry, NodeUpdate, Page,
+    PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats,
+    StatsRequest, Store, StoreError, Timed, TopicName, async_trait,
 };
 use sqlx::PgPool;
 
 use crate::builder::{Durability, PostgresStoreBuilder};
-use crate::calls::{Answer, Query, Statements, claim, put, records, remove, settle, topics};
+use crate::calls::{Answer, Query, Statements, bind_pass, claim, put, records, remove, settle, topics};
 use crate::connections::{Check, Connections, Kind};
 use crate::error;
 use crate::hints::Hints;
@@ -44,6 +44,7 @@ pub(crate) struct Inner {
     pub(crate) durability: Durability,
     pub(crate) statements: Statements,
     pub(crate) connections: Connections,
+    pub(crate) fence: Fence,
     pub(crate) hints: Option<Hints>,
 }
 
@@ -125,7 +126,10 @@ impl fmt::Debug for PostgresStore {
 impl Store for PostgresStore {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
         let query = put::query(&self.inner.statements.put, topic, puts)?;
-        put::read(&self.run(Kind::Write, Check::Skip, query).await?, puts)
+        let call = |pass| async move {
+            put::read(&self.run(Kind::Write, Check::Skip, bind_pass(query, pass)).await?, puts)
+        };
+        self.inner.fence.guard(call).await
     }
 
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
@@ -153,7 +157,11 @@ impl Store for PostgresStore {
     async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
         let query = remove::query(self.inner.statements.shelf(shelf)?, topic, all);
         let absent = vec![Removed::Absent; all.len()];
-        self.run_or_empty(Kind::Write, query, absent, |answer| remove::read(&answer, all.len())).await
+        let read = |answer| remove::read(&answer, all.len());
+        self.inner
+            .fence
+            .guard(|pass| self.run_or_empty(Kind::Write, bind_pass(query, pass), absent, read))
+            .await
     }
 
     async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {

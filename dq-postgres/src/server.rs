@@ -3,29 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use dq_core::{Error, Result, StoreError};
+use dq_core::StoreError;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, PgConnection, PgPool};
 
 use crate::error;
+use crate::url::{self, BadUrl};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// The URL parameters that the driver reads, beside `options[NAME]`. It logs any other with its value, and that may be
-/// a password under a wrong name, or what follows an `&` in one.
-const PARAMETERS: &str = "host, hostaddr, port, dbname, user, password, application_name, options, sslmode, \
-                          sslrootcert, sslcert, sslkey, statement-cache-capacity";
-const OTHER_SPELLINGS: &str = "ssl-mode, ssl-root-cert, ssl-ca, ssl-cert, ssl-key";
-
-/// Why a URL was refused.
-#[derive(Debug)]
-pub(crate) struct BadUrl(String);
-
-impl BadUrl {
-    pub(crate) fn given_as(self, setting: &'static str) -> Error {
-        Error::invalid(setting, self.0)
-    }
-}
 
 /// How to connect. `Debug` and `Display` show no password.
 #[derive(Clone)]
@@ -50,38 +35,8 @@ impl Server {
         Self::new(Source::Pool(pool))
     }
 
-    /// No refusal quotes the URL.
     pub(crate) fn from_url(url: &str) -> Result<Self, BadUrl> {
-        let refuse = |why: &str| Err(BadUrl(why.to_owned()));
-        let Some(rest) = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://")) else {
-            return refuse("it must start with postgres:// or postgresql://");
-        };
-        // Otherwise a part of the password would pass for the host or the database, and be shown as such.
-        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        if authority.contains(':') && tail.contains('@') {
-            return refuse(
-                "it has an @ after the host; percent-encode any @, /, ? or # in a name or password",
-            );
-        }
-        let query = tail.split_once('?').map_or("", |(_, query)| query);
-        let names =
-            query.split('&').filter(|pair| !pair.is_empty()).filter_map(|pair| pair.split('=').next());
-        match (1..).zip(names).find(|(_, name)| !is_known(name)) {
-            Some((_, "sslpassword")) => {
-                return refuse("sslpassword is not supported; use a client key that is not encrypted");
-            }
-            Some((number, _)) => {
-                return refuse(&format!(
-                    "parameter {number} after the ? is none of {PARAMETERS}; write an & in a value as %26"
-                ));
-            }
-            None => {}
-        }
-        match url.parse() {
-            Ok(options) => Ok(Self::new(Source::Options(Box::new(options)))),
-            Err(sqlx::Error::Configuration(cause)) => refuse(&cause.to_string()),
-            Err(cause) => refuse(&cause.to_string()),
-        }
+        Ok(Self::new(Source::Options(Box::new(url::parse(url)?))))
     }
 
     pub(crate) fn with_connect_timeout(self, connect_timeout: Duration) -> Self {
@@ -113,11 +68,6 @@ impl Server {
     }
 }
 
-fn is_known(name: &str) -> bool {
-    PARAMETERS.split(", ").chain(OTHER_SPELLINGS.split(", ")).any(|known| known == name)
-        || ["options[", "options%5B", "options%5b"].iter().any(|start| name.starts_with(start))
-}
-
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let options = self.options();
@@ -131,32 +81,5 @@ impl fmt::Display for Server {
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn parameters_that_the_driver_would_log_are_refused_unquoted() {
-        for (query, number) in [
-            ("Password=secret", 1),
-            ("pwd=secret", 1),
-            ("password=a&secret", 2),
-            ("port=1&&secret=b", 2),
-            ("=secret", 1),
-        ] {
-            let BadUrl(why) = Server::from_url(&format!("postgres://me@localhost/db?{query}")).unwrap_err();
-            assert!(why.starts_with(&format!("parameter {number} ")) && !why.contains("secret"), "{why}");
-        }
-    }
-
-    #[test]
-    fn parameters_that_the_driver_reads_pass() {
-        let url =
-            "postgres://localhost?user=me&password=a%26b=c&ssl-mode=disable&options[a]=1&options%5Bb%5D=2&";
-        let options = Server::from_url(url).unwrap().options();
-        assert_eq!((options.get_username(), options.get_options()), ("me", Some("-c a=1 -c b=2")));
     }
 }

@@ -61,7 +61,12 @@ struct TransactionWriter<'a> {
 impl TransactionWriter<'_> {
     async fn run(&mut self, query: Query) -> Result<Answer, StoreError> {
         let rows = query.fetch_all(&mut *self.tx).await;
-        Answer::new(rows.map_err(|cause| error::call_failed(&self.store.inner.schema, cause))?)
+        Answer::new(rows.map_err(|cause| match error::call_failed(&self.store.inner.schema, cause) {
+            error if error::is_not_installed(&error) => {
+                StoreError::refused(format_args!("{error}; the transaction must be on the store's database"))
+            }
+            error => error,
+        })?)
     }
 }
 

@@ -57,6 +57,7 @@ impl RedisStoreBuilder {
     }
 
     /// Takes the URL's hosts for Sentinels that watch the primary of this name, as `redis+sentinel://` does.
+    /// The default port stays that of the URL's scheme.
     pub fn sentinel(self, primary: impl Into<String>) -> Self {
         self.edit(|target| target.deployment = Deployment::Sentinel(primary.into()))
     }
@@ -98,7 +99,7 @@ impl RedisStoreBuilder {
         self
     }
 
-    /// How long a server may stay silent before the call fails and its connection is replaced. The default is
+    /// How long a whole answer may take before the call fails and its connection is replaced. The default is
     /// 3 seconds. Keep it below the queue's deadline for a call, so that there is time to try again.
     pub fn response_timeout(mut self, timeout: Duration) -> Self {
         self.timeouts.response = timeout;

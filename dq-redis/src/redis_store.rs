@@ -39,6 +39,8 @@ use crate::net::{Router, vet_servers};
 /// feature. After a `?` may come `sentinel_username`, `sentinel_password`, and the paths of PEM files in `ca_file`,
 /// `cert_file` and `key_file`.
 ///
+/// It follows failovers and listens for hints on the tokio runtime that it connected on, so don't let it outlive that.
+///
 /// # Durability
 ///
 /// A message is as safe as the server keeps it: set `maxmemory-policy noeviction` and `appendonly yes`.
@@ -69,15 +71,18 @@ impl RedisStore {
         let keys = Keys::new(namespace, database, router.is_cluster());
         let hints = Arc::new(Hints::start(router.topology(), keys.clone()));
         let calls = Arc::new(Calls::new(router, keys));
-        calls.check_layout().await?;
-        Ok(Self { calls, hints })
+        match calls.check_layout().await {
+            // One shard that is down must not keep a client from the others. Each script checks its own topic.
+            Err(error) if !(error.is_transient() && calls.router.is_cluster()) => Err(error),
+            _ => Ok(Self { calls, hints }),
+        }
     }
 }
 
 #[async_trait]
 impl Store for RedisStore {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
-        self.calls.put(topic, puts).await
+        self.calls.fence.guard(|pass| self.calls.put(topic, puts, pass)).await
     }
 
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
@@ -92,7 +97,7 @@ impl Store for RedisStore {
     }
 
     async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
-        self.calls.remove(topic, shelf, all).await
+        self.calls.fence.guard(|pass| self.calls.remove(topic, shelf, all, pass)).await
     }
 
     async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {

@@ -37,12 +37,22 @@ struct State {
     faults: Faults,
     sockets: Vec<Weak<TcpStream>>,
     accepted: usize,
+    held: Vec<Held>,
+}
+
+/// Bytes that a client sent and the server has yet to get.
+#[derive(Debug)]
+struct Held {
+    client: Arc<TcpStream>,
+    server: Arc<TcpStream>,
+    bytes: Vec<u8>,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
 struct Faults {
     lose_requests: bool,
     lose_replies: bool,
+    hold_requests: bool,
     delay: Duration,
 }
 
@@ -108,6 +118,24 @@ impl Proxy {
         lock(&self.state).faults.delay = delay;
     }
 
+    /// Keeps what clients send until [`deliver_held`](Self::deliver_held), even if they hang up meanwhile.
+    pub fn hold_requests(&self) {
+        lock(&self.state).faults.hold_requests = true;
+    }
+
+    /// Gives the server what was held, ends those connections, and waits until the server has closed them too.
+    pub fn deliver_held(&self) {
+        let held = std::mem::take(&mut lock(&self.state).held);
+        for Held { server, bytes, .. } in &held {
+            let _ = (&**server).write_all(bytes);
+        }
+        for Held { client, server, .. } in &held {
+            let _ = (server.shutdown(Shutdown::Write), client.shutdown(Shutdown::Read));
+        }
+        let servers: Vec<_> = held.into_iter().map(|held| Arc::downgrade(&held.server)).collect();
+        wait_until("the server has read it all", || servers.iter().all(|server| server.strong_count() == 0));
+    }
+
     /// Ends every fault.
     pub fn heal(&self) {
         lock(&self.state).faults = Faults::default();
@@ -143,24 +171,38 @@ fn join(client: Arc<TcpStream>, server: Arc<TcpStream>, state: &Arc<Mutex<State>
         state.sockets.retain(|socket| socket.strong_count() > 0);
         state.sockets.extend([&client, &server].map(Arc::downgrade));
     }
-    forward(client.clone(), server.clone(), state.clone(), |faults| faults.lose_requests);
-    forward(server, client, state.clone(), |faults| faults.lose_replies);
+    forward(client.clone(), server.clone(), state.clone(), Direction::Requests);
+    forward(server, client, state.clone(), Direction::Replies);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Requests,
+    Replies,
 }
 
 /// Carries one direction. Reading and writing have a thread each, so that delays overlap instead of adding up.
-fn forward(from: Arc<TcpStream>, to: Arc<TcpStream>, state: Arc<Mutex<State>>, loses: fn(Faults) -> bool) {
+fn forward(from: Arc<TcpStream>, to: Arc<TcpStream>, state: Arc<Mutex<State>>, direction: Direction) {
     let _ = to.set_nodelay(true);
     let (sender, chunks) = mpsc::channel();
+    let server = to.clone();
     thread::spawn(move || {
         let mut buffer = [0; 16 * 1024];
-        let mut silent = false;
+        let (mut silent, mut holding) = (false, false);
         loop {
             let length = match (&*from).read(&mut buffer) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 result => result.unwrap_or(0),
             };
             let faults = lock(&state).faults;
-            silent |= loses(faults);
+            holding |= faults.hold_requests && direction == Direction::Requests;
+            if holding && length > 0 {
+                let held =
+                    Held { client: from.clone(), server: server.clone(), bytes: buffer[..length].to_vec() };
+                lock(&state).held.push(held);
+            }
+            silent |= holding
+                || if direction == Direction::Requests { faults.lose_requests } else { faults.lose_replies };
             // An empty chunk passes the end of the stream on.
             let chunk = (Instant::now() + faults.delay, buffer[..length].to_vec());
             if (!silent && sender.send(chunk).is_err()) || length == 0 {

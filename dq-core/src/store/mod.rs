@@ -9,6 +9,7 @@ mod claim;
 pub(crate) mod client;
 mod clock;
 mod error;
+mod fence;
 mod hint;
 mod inspect;
 mod nodes;
@@ -29,6 +30,7 @@ pub use futures::stream::{BoxStream, Stream};
 
 pub use self::claim::{Claim, Claimed, Scope};
 pub use self::error::StoreError;
+pub use self::fence::{Fence, Pass};
 pub use self::hint::{Capabilities, HINT_HORIZON, Hint};
 pub use self::inspect::{Count, Cursor, Page, PageRequest, Stats, StatsRequest};
 pub use self::nodes::{NodeEntry, NodeUpdate};
@@ -78,8 +80,16 @@ impl<T> Timed<T> {
 ///   A topic that is empty again leaves nothing behind but its name and its pause.
 /// - dq-core sets the deadlines and repeats what is safe to repeat, so a store may fail fast. A call's future
 ///   may be dropped at any point; later calls must still work, and a silent connection must be replaced.
-/// - The request enums can grow, but dq-core sends a new variant only to a store whose
-///   [`capabilities`](Store::capabilities) declare it. Answer the wildcard arm with [`StoreError::unsupported`].
+/// - A put or removal that was dropped, or failed in doubt, must not take effect after a later one of the same client
+///   and topic has been answered. Over a network, that takes a [`Fence`].
+///
+/// # Later releases
+///
+/// Requests may gain variants and fields, and this trait methods with defaults. dq-core uses them only on a store whose
+/// [`capabilities`](Store::capabilities) declare them. So answer a wildcard arm with [`StoreError::unsupported`].
+///
+/// A store that wraps another should pass requests on, or edit their clones, rather than build new ones. It should
+/// also build its capabilities from the default, with just those that it knows how to pass on.
 #[async_trait]
 pub trait Store: Any + Send + Sync {
     /// Writes records to [`Shelf::Live`].
@@ -153,6 +163,8 @@ pub trait Store: Any + Send + Sync {
     }
 
     /// The store that this one wraps, if any, so that a backend's own features work through a wrapper.
+    ///
+    /// Those, such as `in_tx`, then go past this store. A wrapper that changes topics or bodies must answer `None`.
     fn wrapped(&self) -> Option<&dyn Store> {
         None
     }

@@ -10,7 +10,7 @@ pub(crate) mod topics;
 
 use std::time::Duration;
 
-use dq_core::store::{Shelf, StoreError, Timestamp, Version, When};
+use dq_core::store::{Pass, Shelf, StoreError, Timestamp, Version, When};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{ColumnIndex, Decode, Postgres, Row, SqlStr, Type};
 
@@ -52,12 +52,12 @@ impl Statements {
             schema.statement(&format!("SELECT * FROM @now@ LEFT JOIN @schema@.{source} ON true"))
         };
         let shelf = |table: &str| ShelfStatements {
-            remove: invoke("CALL", &format!("remove_{table}"), 5),
+            remove: invoke("CALL", &format!("remove_{table}"), 7),
             get: records(format!("get_{table}($1, $2)")),
             list: records(format!("list_{table}($1, $2, $3, $4, $5, $6)")),
         };
         Self {
-            put: invoke("CALL", "put", 11),
+            put: invoke("CALL", "put", 13),
             put_in_transaction: invoke("SELECT * FROM", "put_in_transaction", 11),
             remove_in_transaction: invoke("SELECT * FROM", "remove_in_transaction", 5),
             look: invoke("CALL", "look", 2),
@@ -165,6 +165,11 @@ fn bind_versions(query: Query, versions: impl IntoIterator<Item = Option<Version
         }
     }
     query.bind(stamps.array()).bind(revisions.array()).bind(tokens.array())
+}
+
+/// Adds the last two arguments of a put or removal on the store's own connections.
+pub(crate) fn bind_pass(query: Query, pass: Pass) -> Query {
+    query.bind(pass.client.cast_signed()).bind(bigint(pass.epoch))
 }
 
 /// A letter as Postgres's one-byte `"char"`.

@@ -1,4 +1,5 @@
--- The layout's version. Unlike a row in a table, it costs a call nothing to read.
+-- The layout's version: it rises only with a change that older clients cannot work with. Unlike a row in a table, it
+-- costs a call nothing to read.
 CREATE FUNCTION @schema@.dq_layout() RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT 1';
 
 -- Every call starts here: the time in microseconds, for a client that can read this layout.
@@ -36,6 +37,23 @@ BEGIN
         RETURN false;
     END IF;
     INSERT INTO @schema@.topics VALUES (in_topic);
+    RETURN true;
+END $$;
+
+-- Undoes a call that its client has given up on and overtaken. It comes after the call's writes: by then either the
+-- later call has committed, or whatever follows that one must wait for this one's rows.
+CREATE FUNCTION @schema@.pass_fence(now_us bigint, in_client bigint, in_epoch bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    fence bigint := coalesce((SELECT max(epoch) FROM @schema@.fences WHERE client = in_client), 0);
+BEGIN
+    IF in_epoch < fence THEN
+        RAISE 'a later call overtook this one' USING ERRCODE = 'DQ002';
+    ELSIF in_epoch > fence THEN
+        DELETE FROM @schema@.fences WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM @schema@.fences WHERE expires < now_us / 1000 FOR UPDATE SKIP LOCKED));
+        INSERT INTO @schema@.fences VALUES (in_client, in_epoch, now_us / 1000 + 86400000);
+    END IF;
     RETURN true;
 END $$;
 

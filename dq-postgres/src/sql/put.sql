@@ -61,7 +61,7 @@ END $$;
 CREATE PROCEDURE @schema@.put(
     INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], delayed boolean[], times bigint[], states bytea[],
     bodies bytea[], conditions "char"[], old_stamps bigint[], old_revisions integer[], old_tokens bigint[],
-    INOUT outcomes "char"[] DEFAULT NULL, INOUT dues bigint[] DEFAULT NULL
+    client bigint, epoch bigint, INOUT outcomes "char"[] DEFAULT NULL, INOUT dues bigint[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     total integer := cardinality(ids);
@@ -127,8 +127,9 @@ BEGIN
         lo := hi % total + 1;
     END LOOP;
 
+    SET LOCAL lock_timeout = '1s';
+    done := @schema@.pass_fence(now_us, client, epoch);
     IF earliest IS NOT NULL THEN
-        SET LOCAL lock_timeout = '1s';
         done := @schema@.remember(in_topic);
     END IF;
     IF @schema@.is_near(now_us, earliest) THEN

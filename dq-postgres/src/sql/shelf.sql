@@ -1,7 +1,7 @@
 -- Results: (d)eleted, (D)eleted while running, (n)ot there, (b)usy.
 CREATE PROCEDURE @schema@.remove_@shelf@(
     INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], revisions integer[], tokens bigint[],
-    INOUT results "char"[] DEFAULT '{}'
+    client bigint, epoch bigint, INOUT results "char"[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
 DECLARE
     held tid[];
@@ -22,6 +22,7 @@ BEGIN
         FOR UPDATE SKIP LOCKED
     ) AS m ON true;
     DELETE FROM @schema@.@shelf@ WHERE ctid = ANY (held);
+    PERFORM @schema@.pass_fence(now_us, client, epoch);
 END $$;
 
 CREATE FUNCTION @schema@.get_@shelf@(in_topic text, in_id text) RETURNS SETOF @schema@.entry

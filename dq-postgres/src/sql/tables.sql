@@ -45,6 +45,11 @@ CREATE TABLE @schema@.topics (topic text COLLATE "C" NOT NULL);
 CREATE INDEX topics_topic ON @schema@.topics (topic);
 ALTER TABLE @schema@.topics REPLICA IDENTITY FULL;
 
+-- The epochs of clients that gave up on a call. Rows may repeat, so that no call waits for another's.
+CREATE TABLE @schema@.fences (client bigint NOT NULL, epoch bigint NOT NULL, expires bigint NOT NULL);
+CREATE INDEX fences_client ON @schema@.fences (client);
+ALTER TABLE @schema@.fences REPLICA IDENTITY FULL;
+
 CREATE TABLE @schema@.pauses (topic text COLLATE "C" PRIMARY KEY);
 
 CREATE TABLE @schema@.nodes (

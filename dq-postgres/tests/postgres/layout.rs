@@ -2,7 +2,7 @@
 
 use dq_harness::{postgres_url, unique_name};
 use dq_postgres::store::{
-    Action, Holder, Lease, NodeId, NodeUpdate, PageRequest, PutResult, Record, Shelf, Stamp, Timestamp,
+    Action, Hint, Holder, Lease, NodeId, NodeUpdate, PageRequest, PutResult, Record, Shelf, Stamp, Timestamp,
     Token, TopicName,
 };
 use dq_postgres::{SchemaMode, Store, schema_sql};
@@ -13,26 +13,34 @@ const SCHEMA: &str = include_str!("../fixtures/layout-1-schema.sql");
 const ROWS: &str = include_str!("../fixtures/layout-1-rows.sql");
 const NAMESPACE: &str = "layout_one";
 
-/// Databases keep the SQL that installed them. So once it is released it may not change: add a step for a new
-/// version to `install.sql` instead. Until then, `DQ_UPDATE_FIXTURES=1` rewrites the fixture.
+/// Databases keep the SQL that installed them, so neither it nor the fixture may ever change. Add a step to
+/// `install.sql` instead, as "Changing a format" in docs/architecture.md describes.
 #[test]
 fn version_1_is_installed_as_pinned() {
-    let sql = schema_sql(NAMESPACE).unwrap();
-    if std::env::var_os("DQ_UPDATE_FIXTURES").is_some() {
-        std::fs::write("tests/fixtures/layout-1-schema.sql", &sql).unwrap();
-    }
-    let difference = sql.lines().zip(SCHEMA.lines()).find(|(now, pinned)| now != pinned);
-    assert_eq!(difference, None);
-    assert_eq!(sql.lines().count(), SCHEMA.lines().count());
+    let step = |sql: &str| -> Vec<String> {
+        let from_its_start = sql.lines().skip_while(|&line| line != "IF installed < 1 THEN");
+        from_its_start.take_while(|&line| line != "END IF;").map(String::from).collect()
+    };
+    let (now, pinned) = (step(&schema_sql(NAMESPACE).unwrap()), step(SCHEMA));
+    assert_eq!(now.iter().zip(&pinned).find(|(now, pinned)| now != pinned), None);
+    assert!(now.len() == pinned.len() && pinned.len() > 900);
 }
 
 #[tokio::test]
-async fn a_version_1_database_opens() {
+async fn a_version_1_database_opens_as_it_is() {
+    opens(SchemaMode::Require).await;
+}
+
+#[tokio::test]
+async fn a_version_1_database_opens_through_the_installer() {
+    opens(SchemaMode::Install).await;
+}
+
+async fn opens(mode: SchemaMode) {
     let name = unique_name("layout");
     let mut session = Session::open(&postgres_url()).await;
     session.run([SCHEMA, ROWS].concat().replace(NAMESPACE, &name)).await;
-    let store =
-        builder(postgres_url()).namespace(name).schema_mode(SchemaMode::Require).connect().await.unwrap();
+    let store = builder(postgres_url()).namespace(&name).schema_mode(mode).connect().await.unwrap();
 
     let far = Timestamp::from_millis(8_000_000_000_000);
     let record = |name, due, revision, claims, lease| {
@@ -66,8 +74,21 @@ async fn a_version_1_database_opens() {
     assert_eq!(ids(&taken), ["assigned", "abandoned", "due"]);
     let wait = Action::Wait { due: dq_postgres::store::When::At(far), state: "".into() };
     settle(&store, &taken, &wait).await;
+    assert_eq!(session.run(format!("SELECT max(epoch)::text FROM {name}.fences")).await, "3");
     let waited = store.get(&topic(), Shelf::Live, &id("due")).await.unwrap().value.unwrap();
     assert_eq!(waited.revision, 1 << 31);
+}
+
+#[tokio::test]
+async fn version_1_hints_are_heard() {
+    let (store, mut session) = fresh().await;
+    let mut hints = watch(&store).await;
+    for (text, hint) in
+        [("due\t17", Hint::Due(Timestamp::from_millis(17))), ("assigned\there", Hint::Assigned(node()))]
+    {
+        session.run(format!("SELECT pg_notify('dq:' || current_schema, 'jobs\t{text}')::text")).await;
+        while next_hint(&mut hints).await != hint {}
+    }
 }
 
 #[tokio::test]

@@ -26,8 +26,8 @@ impl Calls {
     pub(super) fn unknown_layout(&self, version: &str) -> StoreError {
         let (namespace, version) = (self.keys.namespace(), version.chars().take(20).collect::<String>());
         StoreError::refused(format!(
-            "the namespace {namespace:?} has layout version {}, which is newer than the version {VERSION} that \
-             this dq-redis knows; upgrade dq-redis",
+            "the namespace {namespace:?} or this topic has layout version {}, which is newer than the version \
+             {VERSION} that this dq-redis knows; upgrade dq-redis",
             version.escape_debug(),
         ))
     }

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use dq_core::StoreError;
-use dq_core::store::{MAX_BATCH, Shelf, Timestamp, TopicName, Version, When};
+use dq_core::store::{Fence, MAX_BATCH, Pass, Shelf, Timestamp, TopicName, Version, When};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
 
@@ -26,6 +26,7 @@ use crate::net::{Failure, Router, Slot};
 pub(crate) struct Calls {
     pub(crate) router: Router,
     pub(crate) keys: Keys,
+    pub(crate) fence: Fence,
     /// The topics whose index is being repaired.
     repairing: Mutex<HashSet<TopicName>>,
 }
@@ -39,12 +40,16 @@ struct Call<'a> {
 
 impl Calls {
     pub(crate) fn new(router: Router, keys: Keys) -> Self {
-        Self { router, keys, repairing: Mutex::default() }
+        Self { router, keys, fence: Fence::new(), repairing: Mutex::default() }
     }
 
     fn call<'a>(&self, script: &'static Script, topic: &'a TopicName) -> Call<'a> {
+        self.call_with(script, topic, None)
+    }
+
+    fn call_with<'a>(&self, script: &'static Script, topic: &'a TopicName, pass: Option<Pass>) -> Call<'a> {
         let mut command = script.command();
-        self.keys.write_preamble(topic, &mut command);
+        self.keys.write_preamble(topic, pass, &mut command);
         Call { script, topic, command }
     }
 
@@ -63,6 +68,8 @@ impl Calls {
             self.unknown_layout(version.trim_matches('"'))
         } else if failure.reply("DQUNLISTED").is_some() {
             StoreError::unavailable("Redis lost the topic's name while the call was on its way")
+        } else if failure.reply("DQFENCED").is_some() {
+            StoreError::unavailable("a later call overtook this one on its way to Redis")
         } else {
             failure.into()
         }

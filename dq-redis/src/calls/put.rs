@@ -1,15 +1,15 @@
 //! `put`.
 
 use dq_core::StoreError;
-use dq_core::store::{Condition, Put, PutResult, Reply, Timed, Timestamp, TopicName};
+use dq_core::store::{Condition, Pass, Put, PutResult, Reply, Timed, Timestamp, TopicName};
 
 use super::{Calls, at_position, check_batch, nonsense, script, time_text, version_bytes};
 use crate::layout::record;
 
 impl Calls {
-    pub(crate) async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
+    pub(crate) async fn put(&self, topic: &TopicName, puts: &[Put], pass: Pass) -> Reply<Vec<PutResult>> {
         check_batch(puts.len())?;
-        let mut call = self.call(&script::PUT, topic);
+        let mut call = self.call_with(&script::PUT, topic, Some(pass));
         call.command.arg(puts.len());
         for put in puts {
             call.command.arg(put.id.as_str());

@@ -1,6 +1,6 @@
 //! `remove`.
 
-use dq_core::store::{Remove, Removed, Reply, Shelf, Timed, Timestamp, TopicName};
+use dq_core::store::{Pass, Remove, Removed, Reply, Shelf, Timed, Timestamp, TopicName};
 
 use super::{Calls, check_batch, script, shelf_text, version_bytes};
 
@@ -10,9 +10,10 @@ impl Calls {
         topic: &TopicName,
         shelf: Shelf,
         all: &[Remove],
+        pass: Pass,
     ) -> Reply<Vec<Removed>> {
         check_batch(all.len())?;
-        let mut call = self.call(&script::REMOVE, topic);
+        let mut call = self.call_with(&script::REMOVE, topic, Some(pass));
         call.command.arg(shelf_text(shelf)?);
         for remove in all {
             call.command.arg(remove.id.as_str()).arg(remove.version.map(version_bytes).unwrap_or_default());

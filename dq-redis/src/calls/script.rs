@@ -22,8 +22,10 @@ pub(super) static LOOK: Script = script!(Work: "lib/prelude", "lib/lease", "look
 pub(super) static SETTLE: Script =
     script!(Work: "lib/prelude", "lib/record", "lib/lease", "lib/hint", "settle");
 pub(super) static NODES: Script = script!(Work: "lib/prelude", "nodes");
-pub(super) static PUT: Script = script!(Bulk: "lib/prelude", "lib/record", "lib/lease", "lib/hint", "put");
-pub(super) static REMOVE: Script = script!(Bulk: "lib/prelude", "lib/record", "lib/lease", "remove");
+pub(super) static PUT: Script =
+    script!(Bulk: "lib/prelude", "lib/record", "lib/lease", "lib/hint", "lib/fence", "put");
+pub(super) static REMOVE: Script =
+    script!(Bulk: "lib/prelude", "lib/record", "lib/lease", "lib/fence", "remove");
 pub(super) static GET: Script = script!(Bulk: "lib/prelude", "get");
 pub(super) static LIST: Script = script!(Bulk: "lib/prelude", "lib/record", "list");
 pub(super) static STATS: Script = script!(Bulk: "lib/prelude", "lib/record", "stats");

@@ -1,11 +1,11 @@
 //! The names of keys and channels.
 
-use dq_core::store::{Namespace, TopicName};
+use dq_core::store::{Namespace, Pass, TopicName};
 use redis::Cmd;
 
 /// A topic's own keys, in the order in which `lua/lib/prelude.lua` names them.
-const TOPIC_KEYS: [&str; 9] =
-    ["paused", "records", "due", "leases", "ends", "assigned", "parked", "parked-at", "nodes"];
+const TOPIC_KEYS: [&str; 10] =
+    ["paused", "records", "due", "leases", "ends", "assigned", "parked", "parked-at", "nodes", "layout"];
 
 /// Names within one namespace. A topic's keys and channel share the hash tag `{topic}`, and so a cluster slot.
 #[derive(Clone, Debug)]
@@ -39,9 +39,10 @@ impl Keys {
         self.clustered.then(|| self.prefix(topic) + "layout")
     }
 
-    /// Appends the keys and the arguments that every script on a topic starts with.
-    pub(crate) fn write_preamble(&self, topic: &TopicName, command: &mut Cmd) {
-        command.arg(2 + TOPIC_KEYS.len());
+    /// Appends the keys and the arguments that every script on a topic starts with, and those of `lua/lib/fence.lua`.
+    pub(crate) fn write_preamble(&self, topic: &TopicName, pass: Option<Pass>, command: &mut Cmd) {
+        let fence = pass.map(|pass| format!("fence:{:016x}", pass.client));
+        command.arg(2 + TOPIC_KEYS.len() + fence.iter().len());
         if !self.clustered {
             command.arg(&self.layout).arg(&self.topics);
         }
@@ -50,11 +51,13 @@ impl Keys {
         let stand_ins: &[&str] = if self.clustered { &["layout", "absent"] } else { &[] };
         let mut name = self.prefix(topic);
         let prefix = name.len();
-        for suffix in stand_ins.iter().chain(&TOPIC_KEYS).chain([&self.channel_suffix.as_str()]) {
+        let keys = stand_ins.iter().chain(&TOPIC_KEYS).copied().chain(fence.as_deref());
+        for suffix in keys.chain([self.channel_suffix.as_str()]) {
             name.replace_range(prefix.., suffix);
             command.arg(&name);
         }
         command.arg(topic.as_str()).arg(if self.clustered { "cluster" } else { "single" });
+        command.arg(pass.map(|pass| pass.epoch));
     }
 
     fn prefix(&self, topic: &TopicName) -> String {

@@ -71,4 +71,5 @@ if length > 0 then
   release(freed, freed_leases)
   hint_due(earliest)
 end
+raise_fence()
 return { now_us, notes }

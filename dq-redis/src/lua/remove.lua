@@ -25,4 +25,5 @@ end
 call_with('HDEL', records, deleted)
 call_with('ZREM', index, deleted)
 if live then release(deleted, deleted_leases) end
+raise_fence()
 return { now_us, results }

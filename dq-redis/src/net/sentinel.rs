@@ -61,7 +61,7 @@ impl Sentinels {
         }
     }
 
-    /// Goes by the majority, so that a Sentinel which is cut off from the others does not mislead.
+    /// Goes by most of those that answer, so that a Sentinel which is cut off from the others does not mislead.
     pub(super) async fn refresh(&self) -> Result<(), StoreError> {
         let mut answers: FuturesUnordered<_> = self.all.iter().map(|sentinel| self.ask(sentinel)).collect();
         let mut votes = HashMap::<Address, usize>::new();

@@ -79,3 +79,19 @@ async fn a_moving_slot_holds_calls_back_and_loses_nothing() {
     assert_eq!(cluster.move_keys(slot, heir, 100), 1);
     assert_eq!(store.topics(&PageRequest::default()).await.unwrap().value.items, [topic()]);
 }
+
+#[tokio::test]
+async fn a_shard_that_is_down_keeps_no_client_from_the_others() {
+    let mut cluster = RedisCluster::start();
+    let (url, slot) = (cluster_url(&cluster.addresses()), cluster.slot_of("dq:layout"));
+    let doomed = cluster.primary_of(slot);
+    let is_elsewhere = |name: &String| cluster.primary_of(cluster.slot_of(name)) != doomed;
+    let topic = TopicName::new((0..).map(|n| format!("t{n}")).find(is_elsewhere).unwrap()).unwrap();
+    connect(&url).await.put(&topic, &[due("a")]).await.unwrap();
+    for node in (0..6).map(|index| cluster.node(index)) {
+        node.cli(&["CONFIG", "SET", "cluster-require-full-coverage", "no"]);
+        node.cli(&["CONFIG", "SET", "cluster-replica-no-failover", "yes"]);
+    }
+    cluster.node_mut(doomed).kill();
+    connect(&url).await.put(&topic, &[due("b")]).await.unwrap();
+}

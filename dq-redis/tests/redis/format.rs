@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use dq_harness::{RedisServer, eventually};
 use dq_redis::store::{
-    Action, Claim, Holder, Lease, NodeEntry, NodeUpdate, PageRequest, ParkedCopy, Put, PutResult, Record,
-    Remove, Scope, Shelf, Stamp, Timestamp, Token, When,
+    Action, Claim, Hint, Holder, Lease, NodeEntry, NodeUpdate, PageRequest, ParkedCopy, Put, PutResult,
+    Record, Remove, Scope, Shelf, Stamp, Timestamp, Token, TopicName, When,
 };
 use dq_redis::{RedisStore, Store};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
@@ -153,6 +153,38 @@ async fn a_newer_layout_is_refused_by_name() {
         assert!(refusal.contains("layout version 2, which is newer than the version 1"), "{refusal}");
     }
     assert_eq!(dump(&server), before);
+}
+
+#[tokio::test]
+async fn a_topic_in_a_newer_layout_is_refused_alone() {
+    let (server, store) = private().await;
+    server.cli(&["SET", "dq:{t}:layout", "2"]);
+    let refusal = store.put(&topic(), &[due("a")]).await.unwrap_err().to_string();
+    assert!(refusal.contains("layout version 2"), "{refusal}");
+    store.put(&TopicName::new("other").unwrap(), &[due("a")]).await.unwrap();
+}
+
+#[tokio::test]
+async fn version_1_hints_are_heard() {
+    let (server, store) = private().await;
+    let mut hints = store.watch(&topic());
+    wait_for(&mut hints, Hint::LookNow).await;
+    for (text, hint) in [("due 1000000000000", Hint::Due(PAST)), ("node node", Hint::Assigned(node()))] {
+        assert_eq!(server.cli(&["PUBLISH", "dq:{t}:hints@0", text]), "1");
+        wait_for(&mut hints, hint).await;
+    }
+}
+
+#[tokio::test]
+async fn a_call_in_doubt_leaves_a_fence_that_expires() {
+    let (server, proxy, store) = proxied().await;
+    proxy.swallow();
+    store.put(&topic(), &[due("a")]).await.unwrap_err();
+    proxy.heal();
+    put(&store, &[due("a")]).await;
+    let fence = server.cli(&["KEYS", "dq:{t}:fence:????????????????"]);
+    assert_eq!(server.cli(&["GET", &fence]), "1");
+    assert!((3600..=86_400).contains(&server.cli(&["TTL", &fence]).parse::<i64>().unwrap()));
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ mod backlogs;
 mod balancing;
 mod crashes;
 mod failing_nodes;
+mod late_calls;
 mod outages;
 mod stale_holders;
 mod support;

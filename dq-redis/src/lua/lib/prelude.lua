@@ -2,16 +2,16 @@
 --
 -- A script that fails keeps its writes, so each one reads and decides first, and writes last.
 
-local LAYOUT, TOPICS, PAUSED, RECORDS, DUE, LEASES, ENDS, ASSIGNED, PARKED, PARKED_AT, NODES = unpack(KEYS)
+local LAYOUT, TOPICS, PAUSED, RECORDS, DUE, LEASES, ENDS, ASSIGNED, PARKED, PARKED_AT, NODES, OWN_LAYOUT = unpack(KEYS)
 local channel, topic, clustered = ARGV[1], ARGV[2], ARGV[3] == 'cluster'
 local OWN = 4 -- where a script's own arguments start
 
 local call, byte, sub, format = redis.call, string.byte, string.sub, string.format
 
-local layout, paused = unpack(call('MGET', LAYOUT, PAUSED))
-if layout and layout ~= '1' then
-  return redis.error_reply('DQLAYOUT ' .. format('%q', sub(layout, 1, 20)))
-end
+-- With a topic's own version, a later release can keep this one off that topic alone.
+local layout, own_layout, paused = unpack(call('MGET', LAYOUT, OWN_LAYOUT, PAUSED))
+local unknown = layout ~= '1' and layout or own_layout ~= '1' and own_layout
+if unknown then return redis.error_reply('DQLAYOUT ' .. format('%q', sub(unknown, 1, 20))) end
 
 local clock = call('TIME')
 local now_us = clock[1] * 1000000 + clock[2]
