@@ -110,10 +110,15 @@ pub(super) fn retry_delay(error: &anyhow::Error) -> Option<Duration> {
 
 /// The error and its causes, without those that the text already ends in, as it does after a mark.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
-    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+    let append = |text: String, cause: String| {
         let is_repeat = text.strip_suffix(&cause).is_some_and(|rest| rest.is_empty() || rest.ends_with(": "));
         if is_repeat { text } else { format!("{text}: {cause}") }
-    })
+    };
+    // Formatting an error runs the application's code.
+    let text = crate::panics::catch(|| {
+        error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), append)
+    });
+    crate::message::cut_error(text.unwrap_or_else(|panic| panic))
 }
 
 pub(crate) fn ending_of(error: &anyhow::Error) -> Ending {

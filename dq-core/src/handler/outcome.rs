@@ -8,7 +8,8 @@ use crate::policy::Ending;
 pub type HandlerResult<O = Outcome> = anyhow::Result<O>;
 
 /// What a handler that did not fail wants for its message. `()` converts to [`done`](Self::done).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "it has no effect unless the handler returns it"]
 pub struct Outcome(Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +40,7 @@ impl Outcome {
         Self(Kind::Renew(Some(delay)))
     }
 
-    pub(crate) fn ending(self) -> Ending {
+    pub(crate) fn ending(&self) -> Ending {
         match self.0 {
             Kind::Done => Ending::Done,
             Kind::Finish => Ending::Finish,

@@ -34,6 +34,8 @@ pub(crate) struct Progress {
     pub predecessor: Option<Token>,
     /// A state that this release could not read, kept whole for one that can.
     pub unreadable: Option<Bytes>,
+    /// The number of a newer release's reason, which `given_up` has as unknown.
+    pub newer_reason: Option<u64>,
     /// Encoded fields of newer releases.
     pub unknown: Vec<u8>,
 }

@@ -73,9 +73,10 @@ impl BroadcastBuilder {
         Self(self.0.header(name, value))
     }
 
-    /// Reaches every worker that is live on the channel when it falls due, rather than one.
+    /// Reaches every worker that is live on the channel when it is claimed, rather than one. With no worker, it waits.
     ///
-    /// It then becomes one copy per worker. A copy runs on its worker only, and is dropped if that worker goes first.
+    /// It then becomes one copy per worker. A copy runs on its worker only, and is dropped if that worker goes first. If
+    /// the worker that made the copies dies before its own listeners end, every worker gets it again.
     pub fn everywhere(self) -> Self {
         Self(self.0.set(|draft| draft.model = Model::Everywhere))
     }

@@ -103,7 +103,7 @@ impl Draft {
                 let event =
                     Due::At(event).plus(Duration::ZERO, "segments_before", queue)?.resolve(Timestamp::MIN);
                 // Boxed, so that a rare call does not weigh on every send.
-                let now = Box::pin(queue.client().now()).await?;
+                let now = Box::pin(queue.client().recent_now()).await?;
                 match first_lead(leads, event, now) {
                     Ok((segment, due)) => {
                         (When::At(due), encode_state(&Progress { segment, ..Progress::default() }))

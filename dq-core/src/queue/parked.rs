@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::cancel::address;
 use super::{Parked, Queue};
 use crate::message::Progress;
-use crate::message::wire::{decode_state, encode_state};
+use crate::message::wire::{Unreadable, decode_state, encode_state};
 use crate::store::{Condition, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Shelf, When};
-use crate::{AnyTopic, Id, Result, TopicName};
+use crate::{AnyTopic, Error, Id, Result, TopicName};
 
 /// What a replay did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,6 +102,8 @@ impl Queue {
     ///
     /// A segment or an occurrence comes back as a single message, stored under its key so that it leaves the rest of
     /// its kind alone. Its handler still sees the original id, segment and planned time.
+    ///
+    /// A message that a newer release parked in a format of its own stays parked, with an [`Error::Decode`].
     pub async fn replay(&self, topic: &impl AnyTopic, key: impl Display) -> Result<Replayed> {
         let (topic, key) = address(topic, key)?;
         match self.begin(&topic, None).await?.get(Shelf::Parked, &key).await?.value {
@@ -118,7 +120,11 @@ impl Queue {
     }
 
     pub(super) async fn replay_copy(&self, topic: &TopicName, copy: Record) -> Result<Replayed> {
-        let (parked, _) = decode_state(&copy.state);
+        let (parked, problem) = decode_state(&copy.state);
+        // Its id and its reason are out of reach, so it would come back under its key, and still given up on.
+        if let (Some(problem @ Unreadable::NotHere(_)), None) = (problem, parked.given_up) {
+            return Err(Error::Decode(problem.into()));
+        }
         let Progress { segment, unreadable, unknown, detached, planned, origin, .. } = parked;
         let fresh = Progress { segment, unreadable, unknown, ..Progress::default() };
         let (id, progress) = match origin {

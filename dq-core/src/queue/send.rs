@@ -40,6 +40,7 @@ impl Queue {
 ///
 /// A send that is dropped half-way is stored whole or not at all. One that fails with a store error
 /// [may have been stored](crate::StoreError::may_have_applied); sending it again with the same id is safe.
+/// Of `after` and `at` the last call counts, and likewise of `segments` and `segments_before`.
 #[must_use = "nothing is sent until this is awaited"]
 pub struct SendBuilder {
     pub(super) queue: Queue,
@@ -78,7 +79,7 @@ impl SendBuilder {
     }
 
     /// Keeps a stored message with the same id instead of replacing it, so sending again dedupes. Once that message
-    /// has been handled, its id is free again.
+    /// has been handled, its id is free again. Without an [`id`](Self::id) it changes nothing.
     pub fn if_absent(self) -> Self {
         self.set(|draft| draft.if_absent = true)
     }

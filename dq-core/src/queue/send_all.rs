@@ -12,11 +12,13 @@ use super::outbox::{Outbox, Pending, Reply};
 use super::send::remove_outdated;
 use super::{Queue, Receipt, Receipts, SendBuilder};
 use crate::lane::Entry;
-use crate::store::{MAX_BATCH, Put, PutResult};
+use crate::store::{MAX_BATCH, MAX_BATCH_BYTES, Put, PutResult};
 use crate::{Error, Id, Result};
 
 /// Enough to keep the lane's calls full while answers are collected.
 const WINDOW: usize = 4 * MAX_BATCH;
+/// A message's time runs from its launch, so it should wait for no more than one call before its own.
+const WINDOW_BYTES: usize = MAX_BATCH_BYTES * 3 / 2;
 
 impl Queue {
     /// Sends any number of messages, to any topics, in as few calls as possible.
@@ -91,22 +93,32 @@ async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Receipts {
     let mut sends = sends.into_iter();
     let mut window = VecDeque::new();
     let mut gathered = Gathered::default();
-    let mut store_is_down = None;
+    let (mut window_bytes, mut store_is_down) = (0, None);
     loop {
-        for send in sends.by_ref().take(WINDOW - window.len()) {
-            window.push_back(match &store_is_down {
+        // Launches wait when ids repeat, and only the answers tell whether the store is down.
+        let answers_due = Instant::now() + client.timeout / 2;
+        while window.len() < WINDOW
+            && window_bytes < WINDOW_BYTES
+            && (window.is_empty() || Instant::now() < answers_due)
+            && let Some(send) = sends.next()
+        {
+            let bytes = send.draft.as_ref().map_or(0, |draft| draft.payload.len());
+            let in_flight = match &store_is_down {
                 Some(error) => InFlight::Ended(send.draft.and(Err(Error::Store(Clone::clone(error))))),
                 None => launch(send, &mut gathered).await.unwrap_or_else(|error| {
                     store_is_down = outage_behind(&error, &queue);
                     InFlight::Ended(Err(error))
                 }),
-            });
+            };
+            window_bytes += bytes;
+            window.push_back((in_flight, bytes));
         }
         gathered.flush();
         if window.is_empty() {
             return Receipts(results);
         }
-        for in_flight in window.drain(..window.len().min(MAX_BATCH)) {
+        for (in_flight, bytes) in window.drain(..window.len().min(MAX_BATCH)) {
+            window_bytes -= bytes;
             let result = match in_flight {
                 InFlight::Ended(result) => result,
                 InFlight::Put { id, pending, outbox, deadline } => {

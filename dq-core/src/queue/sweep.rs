@@ -7,7 +7,7 @@ use futures::future::{BoxFuture, join_all};
 
 use super::Queue;
 use crate::store::{MAX_BATCH, PageRequest, Record, Remove, Shelf};
-use crate::{AnyTopic, Result, TopicName};
+use crate::{AnyTopic, Error, Result, TopicName};
 
 impl Queue {
     /// [Replays](Self::replay) every message that was parked when it began, a page at a time.
@@ -44,7 +44,7 @@ enum Chore {
 pub struct Swept {
     /// How many were replayed or discarded.
     pub done: u64,
-    /// How many were not: a live message has their id, or someone else got to them first.
+    /// How many were not: a live message has their id, someone else got to them first, or their format is too new.
     pub skipped: u64,
 }
 
@@ -86,7 +86,10 @@ impl SweepBuilder {
 impl Chore {
     async fn apply(self, queue: &Queue, topic: &TopicName, copy: Record) -> Result<bool> {
         match self {
-            Self::Replay => Ok(queue.replay_copy(topic, copy).await?.requeued().is_some()),
+            Self::Replay => match queue.replay_copy(topic, copy).await {
+                Err(Error::Decode(_)) => Ok(false),
+                replayed => Ok(replayed?.requeued().is_some()),
+            },
             Self::Discard if copy.damage.is_some() => queue.remove_copy(topic, Remove::new(copy.id)).await,
             Self::Discard => {
                 queue.remove_copy(topic, Remove::new(copy.id.clone()).with_version(copy.version())).await

@@ -1,3 +1,5 @@
+//! Series are stored as their text, so what a text means here may be added to but never changed.
+
 use jiff::civil::DateTime;
 use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;

@@ -66,10 +66,12 @@ impl Wake {
     }
 
     /// Makes the round go on claiming, as slots come free, until it has taken `limit` messages or none is due.
-    /// It ends when their handlers have. A limit of 0 means 10,000.
+    /// It ends when their handlers have.
+    ///
+    /// A limit of 0 counts as 1: to take none, wake later. The [setting](crate::Settings) `batch_limit` replaces it.
     #[must_use]
     pub fn limit(self, limit: usize) -> Self {
-        Self { limit: Some(tick_limit(limit)), ..self }
+        Self { limit: Some(limit.max(1)), ..self }
     }
 
     /// When the round begins, or `None` if idle.

@@ -32,6 +32,6 @@ impl Ticks {
             }),
         };
         self.promised = tick.map(|tick| (tick, state.last_round));
-        tick.map_or(Wake::idle(), |tick| Wake::at(tick).limit(self.limit))
+        tick.map_or(Wake::idle(), |tick| Wake::at(tick).limit(tick_limit(self.limit)))
     }
 }

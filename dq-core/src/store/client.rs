@@ -102,6 +102,14 @@ impl Client {
         ))
     }
 
+    /// The store's time, by the estimate if a recent answer supports it.
+    pub(crate) async fn recent_now(&self) -> Result<Timestamp, StoreError> {
+        match self.clock.now().filter(|_| self.is_answering()) {
+            Some(now) => Ok(now),
+            None => self.now().await,
+        }
+    }
+
     /// Asks the store for its time.
     pub(crate) async fn now(&self) -> Result<Timestamp, StoreError> {
         let page = PageRequest::first(1);

@@ -92,7 +92,7 @@ impl<T> Page<T> {
 }
 
 /// How hard to count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StatsRequest {
     /// A store for which counting is linear may stop each count here and answer [`Count::AtLeast`].

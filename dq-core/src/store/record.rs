@@ -97,6 +97,7 @@ impl Lease {
 
 /// Who has a [`Lease`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Holder {
     /// The claim with this token.
     Claim(Token),

@@ -123,8 +123,13 @@ impl WorkerBuilder {
             let station = poller.station().clone();
             tokio::spawn(lookout::keep(station.clone()));
             tokio::spawn(lease::keep(station.clone()));
-            tasks.spawn(peers::keep(station));
-            tasks.spawn(poller.run());
+            let heartbeats = tasks.spawn(peers::keep(station));
+            tasks.spawn(async move {
+                let dispatcher = poller.run().await;
+                if heartbeats.await.unwrap_or(false) {
+                    shutdown::give_back_latecomers(dispatcher).await;
+                }
+            });
         }
         tasks.close();
         tracing::info!(node = %shared.node.id(), routes = stations.len(), "worker started");

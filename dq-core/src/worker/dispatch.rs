@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::everywhere::{Original, fan_out, forward_copy};
 use super::job::{Admitted, Job, RoundShare};
-use super::peers::{self, Freshness};
+use super::peers;
 use super::place::Placer;
 use super::quarantine::isolate;
 use super::run;
@@ -63,16 +63,21 @@ impl Dispatcher {
         Self { placer: Placer::new(station.clone(), balancer), station, quota: quota.unwrap_or(usize::MAX) }
     }
 
+    /// Whether the route starts no more deliveries.
+    pub(super) fn is_over(&self) -> bool {
+        self.quota == 0 || self.station.shared.stopping.is_cancelled()
+    }
+
     pub(super) async fn dispatch(&mut self, mut haul: Haul<'_>) -> Dispatched {
         let mut detours = Detours::default();
-        let stopping = self.station.shared.stopping.is_cancelled();
+        let is_over = self.is_over();
         let mut oldest = None;
         for record in std::mem::take(&mut haul.records) {
             let (job, admission) = self.open(&record, &haul);
             if !job.progress.handed_off {
                 oldest = Some(job.due.min(oldest.unwrap_or(job.due)));
             }
-            let failure = match if stopping { Admission::Refused(Ending::HandedBack) } else { admission } {
+            let failure = match if is_over { Admission::Refused(Ending::HandedBack) } else { admission } {
                 Admission::Refused(ending) => {
                     job.settle(ending, None);
                     continue;
@@ -87,12 +92,11 @@ impl Dispatcher {
         let mut ready = Vec::new();
         let fanned_out = !detours.to_fan_out.is_empty();
         if fanned_out || !detours.copies_of_others.is_empty() {
-            let nodes = peers::view(&self.station, Freshness::Now).await;
+            let nodes = peers::whole_view(&self.station).await;
             for copy in detours.copies_of_others {
-                forward_copy(copy, nodes.as_deref().ok());
+                forward_copy(copy, nodes.as_deref());
             }
-            let fan_outs =
-                detours.to_fan_out.into_iter().map(|original| fan_out(original, nodes.as_deref().ok()));
+            let fan_outs = detours.to_fan_out.into_iter().map(|original| fan_out(original, nodes.as_deref()));
             ready.extend(join_all(fan_outs).await.into_iter().flatten());
         }
         let mut handed_off = false;
@@ -104,7 +108,7 @@ impl Dispatcher {
         for job in ready {
             self.start_unless_stopping((job, None), haul.round);
         }
-        if let Some(suspect) = isolate(detours.suspects, haul.now).await {
+        if let Some(suspect) = isolate(detours.suspects).await {
             self.start_unless_stopping(suspect, haul.round);
         }
         Dispatched { oldest, handed_off, stored_more: fanned_out }

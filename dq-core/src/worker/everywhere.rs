@@ -12,7 +12,7 @@ use crate::policy::Ending;
 use crate::store::{Bytes, Condition, Put, Stamp, StoreError, When};
 use crate::{Id, Node};
 
-/// How long a broadcast waits when the node list cannot be read or its copies cannot be stored.
+/// How long a broadcast waits when the node list is unknown or incomplete, or its copies cannot be stored.
 const AFTER_A_FAILED_FAN_OUT: Duration = Duration::from_secs(1);
 
 /// A broadcast that has no copies yet, with what they need of its record.
@@ -37,10 +37,10 @@ pub(super) async fn fan_out(original: Original, nodes: Option<&[Node]>) -> Optio
     let station = job.station().clone();
     let others = nodes.unwrap_or_default().iter().map(Node::id).filter(|&node| node != station.node());
     let puts = others.map(|node| {
-        // The same id for whoever fans out, so that a repeat after a crash adds no second copy.
+        // The same id for whoever fans out, so that a repeat after a crash adds no copy beside one that waits.
         let id = Id::trusted(&format!("{:016x}#{node}", stamp.0));
-        let copy =
-            Progress { origin: Some(job.id().clone()), pinned: Some(node.clone()), ..Progress::default() };
+        let (origin, unknown) = (Some(job.id().clone()), job.progress.unknown.clone());
+        let copy = Progress { origin, pinned: Some(node.clone()), unknown, ..Progress::default() };
         let put = Put::new(id, station.queue().0.entropy.stamp(), When::At(job.due), body.clone());
         put.with_state(encode_state(&copy)).with_condition(Condition::IfAbsent)
     });

@@ -14,7 +14,7 @@ use crate::{NodeId, TopicName};
 #[non_exhaustive]
 pub struct Health {
     /// The worker's id.
-    pub node: NodeId,
+    pub node_id: NodeId,
     /// Whether it is taking messages.
     pub state: WorkerState,
     /// Its routes, in the order of their topics.
@@ -56,6 +56,8 @@ pub struct RouteHealth {
     pub discarded: u64,
     /// Messages handed to other nodes.
     pub handed_off: u64,
+    /// Deliveries whose message could not be decoded, and was left for a newer instance.
+    pub undecodable: u64,
     /// Listeners that failed, panicked or timed out.
     pub listener_failures: u64,
     /// Deliveries whose lease ran out, or whose message was replaced or cancelled under them.
@@ -77,7 +79,7 @@ impl Health {
             (false, false) => WorkerState::Running,
         };
         Self {
-            node: shared.node.id().clone(),
+            node_id: shared.node.id().clone(),
             state,
             routes: stations.iter().map(|one| RouteHealth::of(one)).collect(),
         }
@@ -97,6 +99,7 @@ impl RouteHealth {
             parked: tally.count(Effect::Parked),
             discarded: tally.count(Effect::Discarded),
             handed_off: tally.count(Effect::HandedOff),
+            undecodable: tally.count(Effect::Undecodable),
             listener_failures: tally.listener_failures.load(Relaxed),
             lost_leases: tally.lost_leases.load(Relaxed),
             unconfirmed: tally.unconfirmed.load(Relaxed),

@@ -9,8 +9,8 @@ use slab::Slab;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
+use super::decision::Settling;
 use super::series;
-use super::settle::Settling;
 use super::station::Station;
 use crate::Id;
 use crate::lane::Entry;

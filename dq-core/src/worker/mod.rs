@@ -11,6 +11,7 @@
 #![expect(clippy::vec_box, reason = "a job is large, and stays in its box from claim to settlement")]
 
 mod builder;
+mod decision;
 mod dispatch;
 mod everywhere;
 mod health;
@@ -110,7 +111,8 @@ impl Worker {
         Health::of(&self.0.shared, &self.0.stations)
     }
 
-    /// This worker's id, name and labels.
+    /// This worker's id, name and labels. Capacity and load belong to a route: [`Queue::nodes`](crate::Queue::nodes)
+    /// has those.
     pub fn node(&self) -> &Node {
         &self.0.shared.node
     }

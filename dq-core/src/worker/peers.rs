@@ -16,7 +16,8 @@ use crate::{Node, NodeId};
 /// Under traffic, a worker with a balancer tells its load this often.
 const LOAD_INTERVAL: Duration = Duration::from_millis(100);
 /// How old a view may be for placing a message.
-const RECENT: Duration = Duration::from_millis(250);
+pub(super) const RECENT: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
 const A_CENTURY: Duration = Duration::from_hours(24 * 365 * 100);
 
 pub(super) struct Peers {
@@ -32,12 +33,24 @@ struct View {
     /// Hand-offs that their nodes' loads may not show yet.
     picks: Vec<(NodeId, usize)>,
     picks_since: Instant,
+    /// Nodes that went missing while the list was out of reach, and until when they may be on their way back.
+    awaited: Vec<(NodeId, Instant)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Freshness {
-    Now,
-    Recent,
+impl View {
+    fn renew(&mut self, nodes: Vec<Node>, station: &Station) {
+        let (now, config) = (Instant::now(), &station.shared.config);
+        let beats_regularly = !config.standalone && !station.client().capabilities.lossless;
+        if beats_regularly && self.read_at.is_some_and(|read_at| now - read_at > config.heartbeat * 3 / 2) {
+            let until = now + station.client().timeout + LONGEST_RETRY;
+            self.awaited.extend(self.nodes.iter().map(|node| (node.id().clone(), until)));
+        }
+        self.awaited.retain(|(id, until)| now < *until && nodes.iter().all(|node| node.id() != id));
+        (self.nodes, self.read_at) = (nodes, Some(now));
+        if now - self.picks_since >= LOAD_INTERVAL {
+            (self.picks, self.picks_since) = (Vec::new(), now);
+        }
+    }
 }
 
 impl Peers {
@@ -47,6 +60,7 @@ impl Peers {
             read_at: None,
             picks: Vec::new(),
             picks_since: Instant::now(),
+            awaited: Vec::new(),
         };
         Self { view: Mutex::new(view), retired: CancellationToken::new() }
     }
@@ -72,7 +86,7 @@ impl Peers {
     }
 
     /// The nodes as last read, with their loads brought up to date as far as this worker can.
-    pub(super) fn last_view(&self, station: &Station) -> Vec<Node> {
+    fn last_view(&self, station: &Station) -> Vec<Node> {
         let view = self.view.lock();
         let mut nodes = view.nodes.clone();
         for node in &mut nodes {
@@ -85,14 +99,21 @@ impl Peers {
     }
 }
 
-/// The live nodes, the local one included.
-pub(super) async fn view(station: &Station, freshness: Freshness) -> Result<Vec<Node>, StoreError> {
+/// The live nodes, the local one included, or the last that were known.
+pub(super) async fn recent_view(station: &Station) -> Vec<Node> {
     let is_recent = station.peers.view.lock().read_at.is_some_and(|read_at| read_at.elapsed() < RECENT);
     // On paused time a view never ages, however much happens.
-    if freshness == Freshness::Now || !is_recent || station.client().capabilities.lossless {
-        update(station, &NodeUpdate::Read).await?;
+    if !is_recent || station.client().capabilities.lossless {
+        let _ = update(station, &NodeUpdate::Read).await;
     }
-    Ok(station.peers.last_view(station))
+    station.peers.last_view(station)
+}
+
+/// The nodes that are live now, unless some may be missing: entries lapse in an outage, and come back one by one.
+pub(super) async fn whole_view(station: &Station) -> Option<Vec<Node>> {
+    update(station, &NodeUpdate::Read).await.ok()?;
+    let is_whole = station.peers.view.lock().awaited.is_empty();
+    is_whole.then(|| station.peers.last_view(station))
 }
 
 async fn update(station: &Station, update: &NodeUpdate) -> Result<(), StoreError> {
@@ -102,13 +123,7 @@ async fn update(station: &Station, update: &NodeUpdate) -> Result<(), StoreError
     let mut nodes: Vec<_> =
         others.map(|entry| decode_node(&entry)).chain([station.origin.node.clone()]).collect();
     Node::sort(&mut nodes);
-
-    let now = Instant::now();
-    let mut view = station.peers.view.lock();
-    (view.nodes, view.read_at) = (nodes, Some(now));
-    if now - view.picks_since >= LOAD_INTERVAL {
-        (view.picks, view.picks_since) = (Vec::new(), now);
-    }
+    station.peers.view.lock().renew(nodes, station);
     Ok(())
 }
 
@@ -120,9 +135,10 @@ pub(super) async fn announce(station: &Station) -> bool {
     config.standalone || update(station, &NodeUpdate::Announce { entry, lifetime }).await.is_ok()
 }
 
-pub(super) async fn keep(station: Arc<Station>) {
+/// Keeps the node listed until its route ends. Says whether others may then still have it in their views.
+pub(super) async fn keep(station: Arc<Station>) -> bool {
     if station.shared.config.standalone {
-        return;
+        return false;
     }
     let mut listed = station.peers.view.lock().read_at.is_some();
     loop {
@@ -135,12 +151,13 @@ pub(super) async fn keep(station: Arc<Station>) {
         }
     }
     let leave = NodeUpdate::Leave(station.node().clone());
-    let _ = station.client().repeat("nodes", |store| store.nodes(station.topic(), &leave)).await;
+    let others = station.client().repeat("nodes", |store| store.nodes(station.topic(), &leave)).await;
+    !station.client().capabilities.lossless && others.is_ok_and(|others| !others.value.is_empty())
 }
 
 async fn time_to_announce(station: &Station, listed: bool) {
     let heartbeat = station.shared.config.heartbeat;
-    let next_beat = Instant::now() + if listed { heartbeat } else { heartbeat.min(Duration::from_secs(1)) };
+    let next_beat = Instant::now() + if listed { heartbeat } else { heartbeat.min(LONGEST_RETRY) };
     let load_changed = async {
         station.slots.load_changed.as_ref()?.notified().await;
         sleep(LOAD_INTERVAL).await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::job::Job;
-use super::peers::{self, Freshness};
+use super::peers;
 use super::station::Station;
 use crate::policy::Ending;
 use crate::{Cluster, LoadBalancer, Node, NodeId, Pick, panics};
@@ -26,9 +26,7 @@ impl Placer {
     /// Hands off or defers the jobs that should not run here, and gives back the rest.
     pub(super) async fn place(&mut self, jobs: Vec<Box<Job>>) -> Vec<Box<Job>> {
         let station = self.station.clone();
-        let mut nodes = peers::view(&station, Freshness::Recent)
-            .await
-            .unwrap_or_else(|_| station.peers.last_view(&station));
+        let mut nodes = peers::recent_view(&station).await;
         let mut here = Vec::new();
         for job in jobs {
             let node = match self.pick(&job, &nodes) {

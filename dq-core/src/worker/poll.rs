@@ -44,7 +44,7 @@ impl Poller {
     }
 
     /// Waits are cut short by a shutdown, but a claim in flight never is: its messages would wait out their lease.
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(mut self) -> Dispatcher {
         while let Some(wake) = self.next_round().await {
             let started = self.station().now();
             let taken = match wake.limit {
@@ -56,10 +56,11 @@ impl Poller {
             self.last_round = Some(Round::new(started, self.station().now(), taken));
         }
         self.station().peers.retire();
+        self.dispatcher
     }
 
     fn is_over(&self) -> bool {
-        self.dispatcher.quota == 0 || self.station().shared.stopping.is_cancelled()
+        self.dispatcher.is_over()
     }
 
     async fn next_round(&mut self) -> Option<Wake> {

@@ -65,7 +65,7 @@ fn span_of(job: &Job) -> Span {
 fn conclude(job: Box<Job>, ending: Result<Ending, Cut>) {
     match ending {
         Ok(ending) => job.settle(ending, None),
-        // Formatting an error runs the application's code too.
+        // Walking an error's causes runs the application's code too.
         Err(Cut::Failed(error)) => {
             job.settle(panics::catch(|| ending_of(&error)).unwrap_or_else(Ending::failed), None)
         }
@@ -131,8 +131,7 @@ async fn run_listeners(station: &Station, job: Box<Job>, listeners: &[Erased<(),
             Err(Cut::Aborted) => ending = Err(Cut::Aborted),
             Err(Cut::Failed(error)) => {
                 station.tally.listener_failed();
-                let (topic, id, error) =
-                    (station.topic(), job.id(), crate::message::cut_error(describe(&error)));
+                let (topic, id, error) = (station.topic(), job.id(), describe(&error));
                 tracing::warn!(%topic, %id, listener, ?error, "listener failed");
             }
         }
@@ -180,6 +179,6 @@ async fn run_manual(station: &Station, job: Box<Job>, handler: &Erased<Ack, ()>)
         && let Some(Err(Cut::Failed(error))) =
             station.shared.aborting.run_until_cancelled(handler).await.map(unpack)
     {
-        tracing::warn!(error = ?crate::message::cut_error(describe(&error)), "handler failed after using its Ack");
+        tracing::warn!(error = ?describe(&error), "handler failed after using its Ack");
     }
 }

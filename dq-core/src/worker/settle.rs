@@ -1,76 +1,22 @@
-//! Telling the store how a job ended, and accounting for its answer.
+//! Telling the store how a job ended.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
+use super::decision::{Confirm, Decision, Settling};
 use super::job::Job;
-use super::lease::{Extension, Hold};
-use super::outlook::Known;
-use super::series;
 use super::slots::Held;
-use super::tally::Activity;
 use crate::entropy::stable_hash;
-use crate::lane::{Answered, Entry, Waiter};
+use crate::lane::Entry;
 use crate::message::wire::encode_state;
 use crate::message::{Model, Progress};
 use crate::policy::{Effect, Ending, Verdict};
-use crate::store::{Action, ParkedCopy, Settled, Settlement, StoreError, When};
-use crate::{Error, Id, NodeId, Result};
+use crate::store::{Action, ParkedCopy, Settlement, When};
+use crate::{Id, NodeId};
 
 /// A shorter lease might end while its acknowledgement waits for others.
 const ROOMY_LEASE: Duration = Duration::from_secs(1);
-
-pub(super) type Confirm = oneshot::Sender<Result<()>>;
-
-/// Who waits for a settlement's answer.
-pub(super) enum Settling {
-    Extension(Extension),
-    Decision(Decision),
-    /// The job is kept, in case its series was redefined and it has to be decided anew.
-    Occurrence(Box<(Decision, Box<Job>, Ending)>),
-}
-
-impl Waiter<Settlement> for Settling {
-    fn finish(self, _: Settlement, result: Result<Answered<Settled>, StoreError>) {
-        match self {
-            Self::Extension(extension) => extension.finish(result.ok().map(|answered| answered.answer)),
-            Self::Decision(decision) => decision.finish(result),
-            Self::Occurrence(occurrence) => match result {
-                Ok(Answered { answer: Settled::Stale, repeated }) => {
-                    tokio::spawn(async move {
-                        let (decision, job, ending) = *occurrence;
-                        let answer = series::settle(&job, &ending).await;
-                        drop(job);
-                        decision.finish(answer.map(|answer| Answered { answer, repeated }));
-                    });
-                }
-                result => {
-                    let (decision, job, _) = *occurrence;
-                    drop(job);
-                    decision.finish(result);
-                }
-            },
-        }
-    }
-
-    fn can_wait(&self) -> bool {
-        matches!(self, Self::Decision(decision) if decision.can_wait)
-    }
-}
-
-pub(super) struct Decision {
-    held: Held,
-    hold: Arc<Hold>,
-    effect: Effect,
-    /// It is a plain acknowledgement that nothing awaits, with plenty of its lease left.
-    can_wait: bool,
-    /// What to log, for anything but plain success.
-    details: Option<Box<(Option<When>, Progress)>>,
-    confirm: Option<Confirm>,
-    _quarantine: Option<OwnedSemaphorePermit>,
-}
 
 impl Job {
     pub(super) fn settle(self: Box<Self>, ending: Ending, confirm: Option<Confirm>) {
@@ -131,8 +77,17 @@ impl Job {
             && confirm.is_none()
             && quarantine.is_none()
             && self.station().config.lease >= ROOMY_LEASE;
-        let decision =
-            |held| Decision { held, hold, effect, can_wait, details, confirm, _quarantine: quarantine };
+        let next_due = if let Action::Wait { due, .. } = settlement.action { Some(due) } else { None };
+        let decision = |held| Decision {
+            held,
+            hold,
+            effect,
+            can_wait,
+            next_due,
+            details,
+            confirm,
+            _quarantine: quarantine,
+        };
         let station = self.station().clone();
         let settling = match kept_ending {
             Some(ending) => {
@@ -146,78 +101,5 @@ impl Job {
         };
         let lane = if effect == Effect::HandedOff { &station.hand_offs } else { &station.settlements };
         lane.submit([Entry::new(settlement, settling, station.client().deadline())]);
-    }
-}
-
-impl Decision {
-    fn finish(self, result: Result<Answered<Settled>, StoreError>) {
-        let station = self.held.station();
-        let (topic, id) = (station.topic(), &self.hold.id);
-        let result = match result {
-            Ok(Answered { answer: Settled::Applied, .. }) => {
-                station.tally.settled(self.effect);
-                self.log();
-                self.look_again();
-                Ok(())
-            }
-            Ok(Answered { repeated: true, .. }) => {
-                station.tally.unconfirmed();
-                tracing::debug!(%topic, %id, "settlement unconfirmed: the reply to its first attempt was lost");
-                Err(StoreError::interrupted(
-                    "unconfirmed: the store's first reply was lost, and the lease is gone",
-                )
-                .into())
-            }
-            Ok(_) => {
-                self.hold.lose(station);
-                Err(Error::LeaseLost)
-            }
-            Err(error) => {
-                station.tally.unconfirmed();
-                station.tally.note(Activity::Background, Some(&error));
-                tracing::debug!(%topic, %id, "settlement failed: the message is due again when its lease ends");
-                Err(error.into())
-            }
-        };
-        if let Some(confirm) = self.confirm {
-            let _ = confirm.send(result);
-        }
-    }
-
-    /// A store without hints would leave this worker's own retries to the next safety poll.
-    fn look_again(&self) {
-        if let Some((Some(due), _)) = self.details.as_deref() {
-            let station = self.held.station();
-            if !station.client().capabilities.hints {
-                station.outlook.tell(Known::due_at(due.resolve(station.now())));
-            }
-        }
-    }
-
-    fn log(&self) {
-        let (topic, id, outcome) = (self.held.station().topic(), &self.hold.id, self.effect.name());
-        let Some((due, progress)) = self.details.as_deref() else {
-            return tracing::debug!(%topic, %id, outcome, "settled");
-        };
-        // Errors are logged as `Debug`, which escapes what a terminal would obey.
-        let error = progress.last_error.as_deref().map(tracing::field::debug);
-        let reason = progress.given_up.map(|given_up| tracing::field::display(given_up.reason));
-        let delay = due.and_then(|due| {
-            if let When::After(delay) = due { Some(tracing::field::debug(delay)) } else { None }
-        });
-        let attempt = progress.attempt();
-        match self.effect {
-            Effect::Retried => {
-                tracing::warn!(%topic, %id, attempt = attempt - 1, error, delay, "handler failed; retrying")
-            }
-            Effect::GivenUp => {
-                tracing::warn!(%topic, %id, attempt, reason, error, "giving up; calling the final handler")
-            }
-            Effect::Parked => tracing::error!(%topic, %id, attempt, reason, error, "message parked"),
-            Effect::Undecodable => {
-                tracing::warn!(%topic, %id, error, delay, "cannot decode; left for a newer instance")
-            }
-            _ => tracing::debug!(%topic, %id, outcome, delay, "settled"),
-        }
     }
 }

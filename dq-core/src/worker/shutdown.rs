@@ -4,11 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
+use super::dispatch::{Dispatcher, Haul};
+use super::peers::RECENT;
 use super::station::{Shared, Station};
 use crate::policy::Effect;
+use crate::store::{Claim, MAX_BATCH, Scope, Timed};
+
+const BETWEEN_LAST_LOOKS: Duration = Duration::from_millis(50);
 
 /// What became of the messages that a worker had in hand when it was shut down. None of them is lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -42,7 +47,7 @@ pub(super) async fn await_and_run(
     let sum = |count: fn(&Station) -> u64| stations.iter().map(|station| count(station)).sum::<u64>();
     let unconfirmed_before = sum(|station| station.tally.unconfirmed.load(Relaxed));
 
-    let began = tokio::time::Instant::now();
+    let began = Instant::now();
     let all_is_settled = timeout(shared.config.grace, until_quiet(&shared, &stations));
     let _ = shared.aborting.run_until_cancelled(all_is_settled).await;
     shared.aborting.cancel();
@@ -61,6 +66,27 @@ pub(super) async fn await_and_run(
     };
     let ShutdownReport { handed_back, abandoned, unconfirmed } = *shared.report.get_or_init(|| report);
     tracing::info!(node = %shared.node.id(), handed_back, abandoned, unconfirmed, took = ?began.elapsed(), "worker stopped");
+}
+
+/// Others hand messages to a node that has left until they renew their views. Those would wait out their assignment.
+pub(super) async fn give_back_latecomers(mut dispatcher: Dispatcher) {
+    let station = dispatcher.station.clone();
+    let last_look = Instant::now() + RECENT + BETWEEN_LAST_LOOKS;
+    loop {
+        let (token, sent) = (station.queue().0.entropy.token(), Instant::now());
+        let claim = Claim::new(station.node().clone(), token, MAX_BATCH, station.config.lease)
+            .with_scope(Scope::Assigned);
+        let reply = station.client().once("claim", |store| store.claim(station.topic(), &claim)).await;
+        let Ok(Timed { now, value: claimed }) = reply else { return };
+        let is_full = claim.is_filled_by(&claimed.records);
+        dispatcher.dispatch(Haul { records: claimed.records, token, sent, now, round: None }).await;
+        if sent >= last_look {
+            return;
+        }
+        if !is_full {
+            sleep(BETWEEN_LAST_LOOKS).await;
+        }
+    }
 }
 
 async fn until_quiet(shared: &Shared, stations: &[Arc<Station>]) {

@@ -6,11 +6,11 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::ShutdownReport;
+use super::decision::Settling;
 use super::lease::Leases;
 use super::outlook::Outlook;
 use super::peers::Peers;
 use super::quarantine::Quarantine;
-use super::settle::Settling;
 use super::slots::Slots;
 use super::tally::Tally;
 use crate::handler::{Erased, Handlers, Origin};

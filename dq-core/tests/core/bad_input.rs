@@ -216,3 +216,26 @@ async fn awkward_error_text_is_cut_and_recorded() {
     worker.idle().await;
     assert_eq!(rig.parked().await.remove(0).failure.error.unwrap(), format!("\0{}", "é".repeat(2047)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_panics_when_it_is_shown_is_still_one_failure() {
+    #[derive(Debug)]
+    struct Unspeakable;
+    impl std::fmt::Display for Unspeakable {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("no words")
+        }
+    }
+    async fn fail(_: Delivery<String>) -> HandlerResult<()> {
+        Err(anyhow::Error::msg(Unspeakable))
+    }
+
+    let with_final = JOBS.handle(fail).retries(0).on_final(|delivery, _| fail(delivery));
+    for (route, parked) in [(Route::from(NEWS.listen(fail)), 0), (with_final.into(), 1)] {
+        let rig = Rig::new();
+        let worker = rig.start(route).await;
+        rig.send("ok").await.unwrap();
+        rig.until(1000).await;
+        assert_eq!((rig.live().await, counts(&worker).parked), (0, parked));
+    }
+}

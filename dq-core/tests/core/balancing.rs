@@ -278,3 +278,23 @@ async fn an_assignment_whose_hint_is_lost_is_collected_by_the_safety_poll() {
     rig.until(60_000).await;
     assert_eq!((rig.times(), shares(&rig)), (vec![1000], [0, 1, 0]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_broadcast_after_an_outage_waits_for_the_nodes_to_come_back() {
+    for (returning, runs_at) in [(2, 33_000..35_000), (1, 36_000..39_000)] {
+        let rig = Rig::new();
+        let workers = [rig.start_faulty(rig.listener()).await, rig.start_faulty(rig.listener()).await];
+        rig.queue.broadcast(&NEWS, &"ok".to_owned()).everywhere().after(secs(20)).await.unwrap();
+        rig.until(7000).await;
+        for (_, faults) in &workers {
+            faults.start_outage(Fault::Unavailable);
+        }
+        for ((_, faults), at) in workers.iter().zip([30_000, 33_000]).take(returning) {
+            rig.until(at).await;
+            faults.end_outage();
+        }
+        rig.until(60_000).await;
+        assert_eq!(rig.runs().len(), returning);
+        assert!(rig.times().iter().all(|at| runs_at.contains(at)), "{:?}", rig.times());
+    }
+}

@@ -20,4 +20,5 @@ mod shutdown;
 mod tampered;
 mod test_doubles;
 mod time;
+mod version_1;
 mod working;

@@ -64,3 +64,13 @@ async fn a_node_entry_that_makes_no_sense() {
     rig.until(60_000).await;
     assert_eq!((rig.runs().len(), rig.queue.nodes(&JOBS).await.unwrap().len()), (4, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_hints_the_next_segment_is_still_on_time() {
+    let rig = Rig::new();
+    rig.send("ok").segments([100, 300, 500].map(ms)).await.unwrap();
+    let _worker =
+        start(&rig.tampered(Tricks { has_no_hints: true, ..Tricks::default() }).0, rig.route()).await;
+    rig.until(5000).await;
+    assert_eq!(rig.times(), [100, 300, 500]);
+}

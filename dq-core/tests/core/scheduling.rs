@@ -141,3 +141,13 @@ async fn ten_workers_do_not_make_ten_claims_for_each_message() {
     assert!(claims < 4000, "{claims} claims");
     assert_eq!(rig.count(|run| start_time() + ms(run.at) <= run.meta.due() + ms(10)), 1000);
 }
+
+#[test]
+fn only_a_tick_takes_a_limit_of_zero_for_ten_thousand() {
+    let (start, state) = (start_time(), PollState::new(start_time()));
+    assert_eq!(Wake::at(start).limit(0), Wake::at(start).limit(1));
+    assert_eq!(
+        Cron::new("@hourly".parse().unwrap()).next_poll(&state),
+        Wake::at(start + secs(3600)).limit(10_000)
+    );
+}

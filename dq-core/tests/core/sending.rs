@@ -203,3 +203,33 @@ async fn a_reschedule_happens_when_awaited_and_is_to_now_by_default() {
     assert_eq!(rig.queue.reschedule(&JOBS, "a").await.unwrap().due(), Some(start_time()));
     assert_eq!(rig.queue.reschedule(&JOBS, "b").await.unwrap().due(), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn large_or_repeated_sends_give_up_together_on_a_store_that_is_down() {
+    for (payload, ids) in [("x".repeat(100_000), 1000), ("x".to_owned(), 10)] {
+        let rig = Rig::new();
+        let (queue, faults) = rig.faulty();
+        faults.start_outage(Fault::Unavailable);
+        let results = queue.send_all((0..1000).map(|n| queue.send(&JOBS, &payload).id(n % ids))).await;
+        assert!(results.iter().all(Result::is_err));
+        assert!(rig.elapsed() <= 10_000, "{ids} ids took {}", rig.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_sends_outlast_a_slow_link() {
+    let rig = Rig::new();
+    let (queue, _) = rig.tampered(Tricks { latency: secs(2), ..Tricks::default() });
+    let payload = "x".repeat(100_000);
+    queue.send_all((0..400).map(|_| queue.send(&JOBS, &payload))).await.into_result().unwrap();
+    assert_eq!(rig.live().await, 400);
+}
+
+#[tokio::test(start_paused = true)]
+async fn leads_are_sent_in_batches() {
+    let rig = Rig::new();
+    let (queue, tricks) = rig.tampered(Tricks::default());
+    let remind = |n: u32| send(&queue, &n.to_string()).segments_before(start_time() + DAY, [secs(60)]);
+    queue.send_all((0..1000).map(remind)).await.into_result().unwrap();
+    assert!(tricks.lock().calls < 20, "{} calls", tricks.lock().calls);
+}

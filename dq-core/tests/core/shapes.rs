@@ -36,11 +36,11 @@ async fn a_workers_reports_are_flat() {
     let worker = rig.start(rig.route()).await;
     let route = json!({
         "topic": "jobs", "error": null, "running": 0, "done": 0, "retried": 0, "renewed": 0, "parked": 0,
-        "discarded": 0, "handed_off": 0, "listener_failures": 0, "lost_leases": 0, "unconfirmed": 0,
+        "discarded": 0, "handed_off": 0, "undecodable": 0, "listener_failures": 0, "lost_leases": 0, "unconfirmed": 0,
     });
     assert_eq!(
         to_value(worker.health()).unwrap(),
-        json!({ "node": worker.node().id().as_str(), "state": "running", "routes": [route] })
+        json!({ "node_id": worker.node().id().as_str(), "state": "running", "routes": [route] })
     );
     assert_eq!(
         to_value(worker.shutdown().await).unwrap(),

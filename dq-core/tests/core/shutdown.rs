@@ -104,3 +104,18 @@ async fn an_unused_ack_is_handed_back() {
     assert!(matches!(ack.done().await, Err(Error::LeaseLost)));
     assert_eq!(rig.get("ok").await.unwrap().status(), Status::Due);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_is_handed_to_a_worker_that_has_just_left_comes_straight_back() {
+    let rig = Rig::new();
+    let route = || rig.route().balancer(RoundRobin::default());
+    let (_staying, (leaving, _)) = (rig.start_faulty(route()).await, rig.start_faulty(route()).await);
+    for n in 0..200 {
+        rig.send(&n.to_string()).after(ms(1000 + 10 * n)).await.unwrap();
+    }
+    rig.until(2015).await;
+    let report = leaving.shutdown().await;
+    assert!(report.is_clean() && report.handed_back > 0, "{report:?}");
+    rig.until(20_000).await;
+    assert_eq!((rig.runs().len(), rig.count(|run| run.meta.lateness() > ms(100))), (200, 0));
+}

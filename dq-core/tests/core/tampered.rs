@@ -29,6 +29,7 @@ pub(crate) struct Tricks {
     pub panics: bool,
     pub watch_panics: bool,
     pub watch_ends: bool,
+    pub has_no_hints: bool,
     /// Puts and settlements give no answers.
     pub forgets_answers: bool,
     /// Every claim gives nothing, and says that something is overdue.
@@ -163,14 +164,15 @@ impl Store for Tampered {
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
-        let Tricks { watch_panics, watch_ends, .. } = *self.tricks.lock();
+        let Tricks { watch_panics, watch_ends, has_no_hints, .. } = *self.tricks.lock();
         assert!(!watch_panics, "a bug in the store");
-        if watch_ends { Box::pin(futures::stream::empty()) } else { self.inner.watch(topic) }
+        if watch_ends || has_no_hints { Box::pin(futures::stream::empty()) } else { self.inner.watch(topic) }
     }
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.inner.capabilities();
         capabilities.lossless = self.tricks.lock().lossless;
+        capabilities.hints = !self.tricks.lock().has_no_hints;
         capabilities
     }
 }

@@ -54,7 +54,7 @@ pub(crate) fn encode_state(progress: &Progress) -> Bytes {
     }
     if let Some(GivenUp { reason, vanished }) = progress.given_up {
         let code = REASONS.iter().position(|&known| known == reason).unwrap_or(0);
-        out.numbers(GIVEN_UP, &[code as u64, vanished.into()]);
+        out.numbers(GIVEN_UP, &[progress.newer_reason.unwrap_or(code as u64), vanished.into()]);
     }
     let flag = |set: bool| set.then_some(&[][..]);
     let values = [
@@ -108,7 +108,10 @@ fn read(state: &[u8]) -> Result<Progress, Unreadable> {
             FAILED_ON => progress.failed_on = Some(value.name()?),
             HANDED_OFF => progress.handed_off = true,
             GIVEN_UP => {
-                let reason = REASONS.get(value.size()?).copied().unwrap_or(Reason::Unknown);
+                let code = value.number()?;
+                let known = usize::try_from(code).ok().and_then(|place| REASONS.get(place).copied());
+                progress.newer_reason = known.is_none().then_some(code);
+                let reason = known.unwrap_or(Reason::Unknown);
                 progress.given_up = Some(GivenUp { reason, vanished: value.count()? });
             }
             UNDECODABLE_SINCE => progress.undecodable_since = Some(Timestamp::from_millis(value.number()?)),

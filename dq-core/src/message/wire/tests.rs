@@ -58,6 +58,7 @@ fn full_progress() -> Progress {
         detached: true,
         predecessor: Some(Token(9)),
         unreadable: None,
+        newer_reason: None,
         unknown: Vec::new(),
     }
 }
@@ -90,6 +91,7 @@ fn version_1_reasons_keep_their_numbers() {
     for (code, name) in (0..).zip(names.split(' ')) {
         let (progress, _) = decode_state(&Bytes::from(vec![1, 9, 2, code, 0]));
         assert_eq!(progress.given_up.unwrap().reason.to_string(), name);
+        assert_eq!(encode_state(&progress), [1, 9, 2, code, 0][..]);
     }
 }
 
@@ -110,6 +112,7 @@ fn a_newer_version_is_refused_by_name_and_its_state_is_kept_whole() {
     assert!(matches!(decode_body(&newer, MIB), Err(Unreadable::NotHere(why)) if why.contains("version 2")));
 
     let (wrapper, problem) = decode_state(&newer);
+    assert_eq!(encode_state(&wrapper), b"\x01\x0f\x09\x02anything"[..]);
     assert!(matches!(problem, Some(Unreadable::NotHere(_))));
     let (again, problem) = decode_state(&encode_state(&Progress { vanished: 1, ..wrapper }));
     assert_eq!((again.unreadable, again.vanished, problem.is_some()), (Some(newer), 1, true));
