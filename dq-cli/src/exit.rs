@@ -30,9 +30,10 @@ pub(crate) fn after(result: anyhow::Result<()>) -> ExitCode {
     ExitCode::from(if misuse { MISUSE } else { FAILED })
 }
 
-/// The error and its causes, without those that an outer message has already quoted.
+/// The error and its causes, without those that an outer message has already quoted. dq's errors all name theirs.
 fn describe(error: &anyhow::Error) -> String {
-    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+    let last = error.chain().position(|cause| cause.is::<dq_core::Error>()).unwrap_or(usize::MAX);
+    error.chain().skip(1).take(last).map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
     })
 }

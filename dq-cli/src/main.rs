@@ -36,6 +36,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     let result = runtime.block_on(cli.run());
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
+    output::Log::drain();
     result
 }
 

@@ -1,26 +1,31 @@
-//! Requests to stop: SIGINT and SIGTERM, or Ctrl-C on Windows.
+//! Requests to stop: SIGINT, SIGTERM and a terminal's SIGHUP, or Ctrl-C on Windows.
 
 use std::io;
-
-#[cfg(unix)]
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Once this has been made, the signals no longer end the process.
 pub(crate) struct Signals {
     #[cfg(unix)]
-    streams: [Signal; 2],
+    streams: Vec<tokio::signal::unix::Signal>,
     #[cfg(windows)]
-    streams: [tokio::signal::windows::CtrlC; 1],
+    streams: Vec<tokio::signal::windows::CtrlC>,
 }
 
 impl Signals {
+    #[cfg(unix)]
     pub(crate) fn catch() -> io::Result<Self> {
-        Ok(Self {
-            #[cfg(unix)]
-            streams: [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?],
-            #[cfg(windows)]
-            streams: [tokio::signal::windows::ctrl_c()?],
-        })
+        use std::io::IsTerminal;
+
+        use tokio::signal::unix::{SignalKind, signal};
+
+        // `nohup` leaves no terminal on either, and catching the signal would undo its work.
+        let hangup = (io::stdout().is_terminal() || io::stderr().is_terminal()).then(SignalKind::hangup);
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+        Ok(Self { streams: kinds.map(signal).collect::<io::Result<_>>()? })
+    }
+
+    #[cfg(windows)]
+    pub(crate) fn catch() -> io::Result<Self> {
+        Ok(Self { streams: vec![tokio::signal::windows::ctrl_c()?] })
     }
 
     pub(crate) async fn next(&mut self) {

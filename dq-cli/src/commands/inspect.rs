@@ -73,7 +73,7 @@ pub(super) struct Stored {
     pub payload: Payload,
     due_ms: Millis,
     pub attempt: u32,
-    segment: Option<usize>,
+    pub segment: Option<usize>,
     segment_count: Option<usize>,
     repeat: Option<Schedule>,
     headers: Headers,

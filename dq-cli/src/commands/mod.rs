@@ -40,5 +40,5 @@ async fn print_pages<T, R: Row>(
 }
 
 fn not_found(topic: &TopicName, id: &Id) -> anyhow::Error {
-    anyhow::anyhow!("message {id:?} was not found in {topic:?}")
+    anyhow::anyhow!("message {id:?} was not found in {topic:?}; `dq parked list` shows those that failed")
 }

@@ -118,7 +118,8 @@ async fn sweep(
     let Swept { done, skipped, .. } = *so_far.borrow();
     let mut sentence = format!("{verb} {done}");
     if skipped > 0 {
-        sentence += &format!("; skipped {skipped} whose id is in use, or that someone else took first");
+        sentence +=
+            &format!("; skipped {skipped} whose id is in use, that someone else took, or that are too new");
     }
     let printed = format.report(&json!({ verb: done, "skipped": skipped }), sentence);
     ending.and(printed.map_err(Into::into))
@@ -144,12 +145,13 @@ impl Entry {
 }
 
 impl Row for Entry {
-    const HEADINGS: &[&str] = &["KEY", "ID", "PARKED", "ATTEMPTS", "REASON", "ERROR", "PAYLOAD"];
+    const HEADINGS: &[&str] = &["KEY", "ID", "SEGMENT", "PARKED", "ATTEMPTS", "REASON", "ERROR", "PAYLOAD"];
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
         vec![
             self.key.to_string(),
             self.stored.id.to_string(),
+            self.stored.segment.map_or("-".into(), |index| index.to_string()),
             self.parked_ms.relative(now),
             self.stored.attempt.to_string(),
             self.reason.to_string(),

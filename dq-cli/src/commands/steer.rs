@@ -81,7 +81,7 @@ impl Switch {
     }
 
     fn report(self, paused: bool, format: Format) -> anyhow::Result<()> {
-        let (topic, state) = (self.topic, if paused { "paused" } else { "not paused" });
-        Ok(format.report(&json!({ "topic": topic, "paused": paused }), format_args!("{topic} is {state}"))?)
+        let (topic, verb) = (self.topic, if paused { "paused" } else { "resumed" });
+        Ok(format.report(&json!({ "topic": topic, "paused": paused }), format_args!("{verb} {topic}"))?)
     }
 }

@@ -38,7 +38,7 @@ fn from_toml(text: &str) -> Result<Config, String> {
     toml::from_str(text).map_err(|error| match error.span().filter(|span| span.end > 0) {
         Some(span) => {
             let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-            format!("{} at line {line}", error.message())
+            format!("{}{} at line {line}", key_ending(text.get(..span.start)), error.message())
         }
         None => error.message().to_owned(),
     })
@@ -46,7 +46,22 @@ fn from_toml(text: &str) -> Result<Config, String> {
 
 fn from_yaml(text: &str) -> Result<Config, String> {
     let config: Result<Option<Config>, _> = serde_saphyr::from_str(text);
-    config.map(Option::unwrap_or_default).map_err(|error| error.without_snippet().to_string())
+    config.map(Option::unwrap_or_default).map_err(|error| {
+        let before = error.location().and_then(|place| {
+            let line = text.lines().nth(usize::try_from(place.line()).ok()?.checked_sub(1)?)?;
+            line.get(..usize::try_from(place.column()).ok()?.checked_sub(1)?)
+        });
+        format!("{}{}", key_ending(before), error.without_snippet())
+    })
+}
+
+/// `key: `, if the text before a wrong value ends with its key. What looks like one inside a URL may be a password.
+fn key_ending(before: Option<&str>) -> String {
+    let line = before.and_then(|text| text.rsplit('\n').next()).filter(|line| !line.contains("://"));
+    let up_to_key = line.and_then(|line| line.trim_end().strip_suffix([':', '=']));
+    let key =
+        up_to_key.and_then(|text| text.trim_end_matches([' ', '"']).rsplit([' ', '"', '{', ',']).next());
+    key.filter(|key| !key.is_empty()).map(|key| format!("{key}: ")).unwrap_or_default()
 }
 
 /// `#[serde(flatten)]` would stop `Settings` from refusing unknown fields.
@@ -94,5 +109,22 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutTarget<'_, A> {
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
         self.map.next_value_seed(seed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_value_is_named_by_its_key() {
+        for refusal in [
+            from_yaml("url: redis://:secret@h\ntopics:\n  t:\n    retries: three\n"),
+            from_yaml(r#"{"lease": "1s", "retries": "three"}"#),
+            from_toml("url = \"redis://:secret@h\"\n[topics.t]\nretries = \"three\"\n"),
+        ] {
+            let refusal = refusal.err().unwrap();
+            assert!(refusal.starts_with("retries: ") && !refusal.contains("secret"), "{refusal}");
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Everything that is printed: tables for people, JSON Lines for programs, and notes on standard error.
 
 mod json;
+mod log;
+mod passwords;
 mod table;
 pub(crate) mod text;
 mod values;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+pub(crate) use self::log::Log;
 pub(crate) use self::table::{Row, Table};
 pub(crate) use self::values::{Millis, Payload, as_text};
 
@@ -43,28 +46,14 @@ pub(crate) fn print(lines: &[u8]) -> Result<(), Unwritten> {
 
 /// Writes a line to standard error, if that is still open.
 pub(crate) fn note(message: impl Display) {
-    let line = format!("{}\n", text::escape(&text::hide_passwords(&message.to_string())));
+    let line = format!("{}\n", text::escape(&passwords::hide_passwords(&message.to_string())));
     let _ = io::stderr().write_all(line.as_bytes());
-}
-
-/// Standard error for log events, each of which comes as one write of one line.
-pub(crate) struct Log;
-
-impl Write for Log {
-    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let line = text::escape(event.strip_suffix(b"\n").unwrap_or(event)) + "\n";
-        io::stderr().write_all(line.as_bytes()).map(|()| event.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stderr().flush()
-    }
 }
 
 /// A bar, or a spinner if the total is unknown. It is drawn only when standard error is a terminal.
 pub(crate) fn progress_bar(total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{wide_bar} {percent}% {msg}, {eta} left"),
+        Some(total) => (ProgressBar::new(total), "{wide_bar} {percent}%, {eta} left {msg}"),
         None => (ProgressBar::no_length(), "{spinner} {msg}"),
     };
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());

@@ -47,12 +47,15 @@ impl<R: Row> Table<R> {
             self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
         }
         let mut lines = String::new();
-        for row in &rows {
-            for (cell, width) in row.iter().zip(&self.widths) {
+        for (last, others) in rows.iter().filter_map(|row| row.split_last()) {
+            for (cell, width) in others.iter().zip(&self.widths) {
                 lines.push_str(cell);
                 lines.extend(std::iter::repeat_n(' ', width - cell.width() + 2));
             }
-            lines.truncate(lines.trim_end_matches(' ').len());
+            if last.is_empty() {
+                lines.truncate(lines.trim_end_matches(' ').len());
+            }
+            lines.push_str(last);
             lines.push('\n');
         }
         lines
@@ -75,6 +78,6 @@ mod tests {
     fn columns_line_up_by_their_width_on_screen_and_across_pages() {
         let (mut table, now) = (Table::new(Format::Text), SystemTime::now());
         assert_eq!(table.align(&[["订单", "a\tb"], ["1", ""]], now), "ID    NOTE\n订单  a\\tb\n1\n");
-        assert_eq!(table.align(&[["2", "c"]], now), "2     c\n");
+        assert_eq!(table.align(&[["2", "c "]], now), "2     c \n");
     }
 }

@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 
 use dq_harness::{Process, wait_until};
 use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::pty;
 use serde_json::json;
 
 use crate::support::{Dq, fields};
@@ -41,13 +42,21 @@ fn a_program_that_cannot_run_costs_no_attempt() {
     }
     std::fs::set_permissions(dq.path("job"), PermissionsExt::from_mode(0o755)).unwrap();
     dq.run("listen t -- ./job").exits(1).says("cannot run ./job");
+    dq.write("job", "it lacks a first line that names an interpreter\n");
+    dq.run("listen t -- ./job").exits(1).says("cannot run ./job");
     assert_eq!(fields(&dq.one("list t"), "status attempt"), json!(["due", 1]));
 }
 
 /// Standard error ends only once the command and its children are all gone.
 fn with_both_outputs(dq: &Dq, flags: &str, script: &str) -> Process {
+    redirected("2>&1", dq, flags, script)
+}
+
+fn redirected(redirection: &str, dq: &Dq, flags: &str, script: &str) -> Process {
     let mut shell = std::process::Command::new("sh");
-    shell.args(["-c", r#"exec "$0" "$@" 2>&1"#, env!("CARGO_BIN_EXE_dq")]).current_dir(dq.path(""));
+    shell
+        .args(["-c", &format!(r#"exec "$0" "$@" {redirection}"#), env!("CARGO_BIN_EXE_dq")])
+        .current_dir(dq.path(""));
     shell
         .args(["--url", &dq.url, "--namespace", &dq.namespace, "listen", "t"])
         .args(flags.split_whitespace());
@@ -106,4 +115,28 @@ fn a_killed_listener_loses_nothing() {
     wait_until("the command runs", || dq.path("begun").exists());
     listener.kill();
     assert_eq!(fields(&dq.one("listen t --count 1"), "id attempt"), json!(["x", 2]));
+}
+
+#[test]
+fn a_reader_of_standard_error_that_stalls_holds_up_no_timeout_or_signal() {
+    let dq = with_a_message();
+    assert!(std::process::Command::new("mkfifo").arg(dq.path("unread")).status().unwrap().success());
+    let mut listener = redirected("2<>unread", &dq, "--timeout 300ms --retries 2 --retry-after 10ms", "yes");
+    wait_until("it has used its retries", || dq.counts("t")[3] == 1);
+    listener.signal("TERM");
+    assert_eq!(listener.wait().code(), Some(0));
+}
+
+#[test]
+fn the_loss_of_its_terminal_is_a_shutdown() {
+    let dq = with_a_message();
+    let terminal = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
+    pty::grantpt(&terminal).and(pty::unlockpt(&terminal)).unwrap();
+    let redirection = format!("2>{}", pty::ptsname(&terminal, []).unwrap().to_str().unwrap());
+    dq.write("dq.yaml", "grace: 100ms");
+    let mut listener = redirected(&redirection, &dq, "--config dq.yaml", "touch begun; exec sleep 600");
+    wait_until("the command runs", || dq.path("begun").exists());
+    listener.signal("HUP");
+    assert_eq!(listener.wait().code(), Some(0));
+    assert_eq!(fields(&dq.one("list t"), "status attempt"), json!(["due", 1]));
 }

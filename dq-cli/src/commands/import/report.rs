@@ -38,7 +38,7 @@ impl fmt::Display for Report {
         if !self.unconfirmed_lines.is_empty() {
             write!(f, "; may or may not be stored: {}", name_lines(&self.unconfirmed_lines))?;
         }
-        if !self.complete {
+        if !self.complete && self.last_line > 0 {
             write!(f, "; nothing after line {} was sent", self.last_line)?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Running the command for one delivery.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -38,13 +38,9 @@ impl Program {
     /// Dropping the future kills the command.
     pub(super) async fn run(&self, delivery: &Delivery<Vec<u8>>) -> Result<(), Failure> {
         let name = self.name.display();
-        let mut running = self.spawn(delivery).map_err(|cause| {
-            let error = anyhow!("cannot run {name}: {cause}");
-            match cause.kind() {
-                ErrorKind::NotFound | ErrorKind::PermissionDenied => Failure::OfThisProcess(error),
-                _ => Failure::OfTheMessage(error),
-            }
-        })?;
+        let mut running = self
+            .spawn(delivery)
+            .map_err(|cause| Failure::OfThisProcess(anyhow!("cannot run {name}: {cause}")))?;
         let timeout = self.timeout.unwrap_or(Duration::MAX);
         let error = match tokio::time::timeout(timeout, running.feed_and_wait(delivery)).await {
             Ok(Ok(status)) if status.success() => return Ok(()),

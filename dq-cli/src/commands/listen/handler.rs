@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::child::{Failure, Program};
 use super::printer::Printer;
-use crate::output::{Format, note};
+use crate::output::{Format, Log};
 
 pub(super) struct Handler {
     printer: Printer,
@@ -63,7 +63,7 @@ impl Handler {
     pub(super) fn explain_the_wait(&self) {
         let working = self.tally.borrow().working;
         if working > 0 && self.program.is_some() {
-            note(format_args!(
+            Log::line(&format!(
                 "waiting for {working} running; interrupt again to kill them and hand them back"
             ));
         }

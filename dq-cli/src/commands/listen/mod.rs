@@ -17,7 +17,7 @@ use futures::future::OptionFuture;
 use self::child::Program;
 use self::handler::{Handler, Tally};
 use crate::connect::Setup;
-use crate::output::{Format, note};
+use crate::output::{Format, Log};
 use crate::signals::Signals;
 
 #[derive(clap::Args)]
@@ -36,10 +36,10 @@ pub(crate) struct Listen {
     /// How long a message stays with this worker if it dies [default: 30s]
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     lease: Option<Duration>,
-    /// Kill a command that runs this long, and count a failure [default: never]
+    /// Kill a command that runs this long, and count a failure [default: 0, no limit]
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     timeout: Option<Duration>,
-    /// How often a failed message is tried again before it is parked [default: 3]
+    /// How often a failed message is tried again before it is parked; segments need retry_segments [default: 3]
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
     /// The delay before a retry [default: 3s]
@@ -64,6 +64,9 @@ impl Listen {
         let timeout = self.overrule(&mut setup.settings);
         let program = Program::find(&self.command, timeout)?;
         let queue = setup.open_or_create().await?;
+        if queue.stats_up_to(&self.topic, 1).await.is_ok_and(|stats| stats.paused) {
+            Log::line(&format!("{} is paused; nothing comes until it is resumed", self.topic));
+        }
         let mut signals = Signals::catch()?;
 
         let handler = Arc::new(Handler::new(program, format));
@@ -81,7 +84,7 @@ impl Listen {
         }
         let report = shut_down(&worker, &handler, &mut signals).await;
         if report.abandoned > 0 {
-            note(format_args!("{} unfinished, and due again when their leases end", report.abandoned));
+            Log::line(&format!("{} unfinished, and due again when their leases end", report.abandoned));
         }
         let unconfirmed = report.unconfirmed;
         ensure!(
