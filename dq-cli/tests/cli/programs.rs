@@ -133,10 +133,12 @@ fn the_loss_of_its_terminal_is_a_shutdown() {
     let terminal = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
     pty::grantpt(&terminal).and(pty::unlockpt(&terminal)).unwrap();
     let redirection = format!("2>{}", pty::ptsname(&terminal, []).unwrap().to_str().unwrap());
-    dq.write("dq.yaml", "grace: 100ms");
-    let mut listener = redirected(&redirection, &dq, "--config dq.yaml", "touch begun; exec sleep 600");
+    let script = "touch begun; until [ -e go ]; do sleep 0.05; done";
+    let mut listener = redirected(&redirection, &dq, "", script);
     wait_until("the command runs", || dq.path("begun").exists());
     listener.signal("HUP");
-    assert_eq!(listener.wait().code(), Some(0));
-    assert_eq!(fields(&dq.one("list t"), "status attempt"), json!(["due", 1]));
+    wait_until("it has left the list", || dq.run("--json nodes t").exits(0).objects().is_empty());
+    listener.signal("HUP");
+    dq.write("go", "");
+    assert_eq!((listener.wait().code(), dq.counts("t")), (Some(0), [0; 4]));
 }

@@ -50,7 +50,7 @@ impl<T: Send + 'static, C: Codec<T>> Topic<T, C> {
         HandlerRoute { route: Route::new(self, Handlers::Automatic(handler)), decode: C::decode }
     }
 
-    /// A route whose handler decides each delivery itself, through an [`Ack`].
+    /// A route whose handler decides each delivery itself, through an [`Ack`], which has an example.
     pub fn handle_manual<H, Fut>(&self, handler: H) -> HandlerRoute<T>
     where
         H: FnOnce(Delivery<T>, Ack) -> Fut + Clone + Send + Sync + 'static,
@@ -64,7 +64,7 @@ impl<T: Send + 'static, C: Codec<T>> Topic<T, C> {
 }
 
 impl<T: Send + 'static, C: Codec<T>> Channel<T, C> {
-    /// A route that gives this channel's [broadcasts](crate::Queue::broadcast) to `listener`.
+    /// A route that gives this channel's [broadcasts](crate::Queue::broadcast) to `listener`, as in the example there.
     ///
     /// A worker merges its routes on one channel. To take several channels, give each a clone of the listener.
     pub fn listen<L, Fut>(&self, listener: L) -> ListenerRoute<T>

@@ -68,7 +68,23 @@ impl<T> Timed<T> {
     }
 }
 
-/// Where messages are kept.
+/// Where messages are kept. This is a record's life:
+///
+/// ```
+/// use std::time::Duration;
+/// use dq_core::store::{Action, Claim, Put, Settled, Settlement, Stamp, Store, Timestamp, Token, When};
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_core::Result<()> {
+/// let (store, topic) = (dq_memory::MemoryStore::new(), "mail".parse()?);
+/// store.put(&topic, &[Put::new("17".parse()?, Stamp(1), When::At(Timestamp::MIN), "body".into())]).await?;
+///
+/// let claim = Claim::new("node".parse()?, Token(2), 10, Duration::from_secs(30));
+/// let record = store.claim(&topic, &claim).await?.value.records.remove(0);
+///
+/// let ack = Settlement::new(record.id, claim.token, Action::Remove);
+/// assert_eq!(store.settle(&topic, &[ack]).await?.value, [Settled::Applied]);
+/// # Ok(()) }
+/// ```
 ///
 /// # Rules for every call
 ///
@@ -77,11 +93,11 @@ impl<T> Timed<T> {
 /// - A call is atomic per record. Results match inputs by position, and an empty batch gets an empty answer.
 /// - A batch has at most [`MAX_BATCH`] entries and never holds an id twice.
 /// - Topics are independent, names and bytes come back exactly as given, and an unknown topic is just empty.
-///   A topic that is empty again leaves nothing behind but its name and its pause.
+///   A topic that is empty again keeps nothing for good but its name and its pause.
 /// - dq-core sets the deadlines and repeats what is safe to repeat, so a store may fail fast. A call's future
 ///   may be dropped at any point; later calls must still work, and a silent connection must be replaced.
-/// - A put or removal that was dropped, or failed in doubt, must not take effect after a later one of the same client
-///   and topic has been answered. Over a network, that takes a [`Fence`].
+/// - A put or removal that was dropped, or failed in doubt, must not undo one that the same client began after
+///   that. Over a network, that takes a [`Fence`].
 ///
 /// # Later releases
 ///

@@ -20,6 +20,23 @@ use crate::{
 type Factory<T> = Box<dyn Fn() -> Box<T> + Send>;
 
 /// Sets up a [`Worker`]. Its route settings are the defaults of all its routes.
+///
+/// ```
+/// use dq_memory::{Delivery, MemoryStore, Queue, Topic};
+///
+/// const MAIL: Topic<u32> = Topic::new("mail");
+/// const REPORTS: Topic<u32> = Topic::new("reports");
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
+/// let queue = Queue::new(MemoryStore::new());
+/// let handler = |_: Delivery<u32>| async { Ok(()) };
+/// let routes = [MAIL.handle(handler), REPORTS.handle(handler).concurrency(2)];
+/// let worker = queue.worker().concurrency(100).routes(routes).start().await?;
+///
+/// assert_eq!(queue.nodes(&MAIL).await?[0].capacity(), 100);
+/// assert_eq!(queue.nodes(&REPORTS).await?[0].capacity(), 2);
+/// # Ok(()) }
+/// ```
 #[must_use = "call `start` and await it"]
 pub struct WorkerBuilder {
     queue: Queue,

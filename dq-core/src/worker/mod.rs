@@ -92,6 +92,9 @@ impl Worker {
     /// [signals](crate::Meta::interrupted) running handlers, whose leases it keeps extending. When the grace ends it
     /// drops those that are left and gives their messages back, in their old place and at no cost in attempts. It
     /// returns within the grace plus one store timeout. Every caller gets the same report.
+    ///
+    /// Among other workers it takes at least 300 ms, in which it gives back what they still hand it. The memory store
+    /// needs no such wait.
     pub async fn shutdown(&self) -> ShutdownReport {
         let shared = &self.0.shared;
         shared.stopping.cancel();

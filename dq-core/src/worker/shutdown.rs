@@ -72,7 +72,7 @@ pub(super) async fn await_and_run(
 pub(super) async fn give_back_latecomers(mut dispatcher: Dispatcher) {
     let station = dispatcher.station.clone();
     let last_look = Instant::now() + RECENT + BETWEEN_LAST_LOOKS;
-    loop {
+    while !station.shared.closed.is_cancelled() {
         let (token, sent) = (station.queue().0.entropy.token(), Instant::now());
         let claim = Claim::new(station.node().clone(), token, MAX_BATCH, station.config.lease)
             .with_scope(Scope::Assigned);

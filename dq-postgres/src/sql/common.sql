@@ -41,7 +41,7 @@ BEGIN
 END $$;
 
 -- Undoes a call that its client has given up on and overtaken. It comes after the call's writes: by then either the
--- later call has committed, or whatever follows that one must wait for this one's rows.
+-- later call has committed, or this one holds its rows, and no later write to them can commit first.
 CREATE FUNCTION @schema@.pass_fence(now_us bigint, in_client bigint, in_epoch bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -14,7 +14,7 @@ const ROWS: &str = include_str!("../fixtures/layout-1-rows.sql");
 const NAMESPACE: &str = "layout_one";
 
 /// Databases keep the SQL that installed them, so neither it nor the fixture may ever change. Add a step to
-/// `install.sql` instead, as "Changing a format" in docs/architecture.md describes.
+/// `install.sql` instead, as "Changing a format" in docs/compatibility.md describes.
 #[test]
 fn version_1_is_installed_as_pinned() {
     let step = |sql: &str| -> Vec<String> {
