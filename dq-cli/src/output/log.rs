@@ -39,7 +39,7 @@ impl Log {
     /// Waits a little for the lines so far to be written.
     pub(crate) fn drain() {
         let (waiter, written) = mpsc::channel();
-        if WRITER.try_send(Order::Confirm(waiter)).is_ok() {
+        if LazyLock::get(&WRITER).is_some_and(|writer| writer.try_send(Order::Confirm(waiter)).is_ok()) {
             let _ = written.recv_timeout(PATIENCE_AT_THE_END);
         }
     }

@@ -62,7 +62,7 @@ pub(super) struct Decision {
     pub can_wait: bool,
     pub next_due: Option<When>,
     /// What to log, for anything but plain success.
-    pub details: Option<Box<(Option<When>, Progress)>>,
+    pub details: Option<Box<Progress>>,
     pub confirm: Option<Confirm>,
     pub _quarantine: Option<OwnedSemaphorePermit>,
 }
@@ -114,13 +114,13 @@ impl Decision {
 
     fn log(&self) {
         let (topic, id, outcome) = (self.held.station().topic(), &self.hold.id, self.effect.name());
-        let Some((due, progress)) = self.details.as_deref() else {
+        let Some(progress) = self.details.as_deref() else {
             return tracing::debug!(%topic, %id, outcome, "settled");
         };
         // Errors are logged as `Debug`, which escapes what a terminal would obey.
         let error = progress.last_error.as_deref().map(tracing::field::debug);
         let reason = progress.given_up.map(|given_up| tracing::field::display(given_up.reason));
-        let delay = due.and_then(|due| {
+        let delay = self.next_due.and_then(|due| {
             if let When::After(delay) = due { Some(tracing::field::debug(delay)) } else { None }
         });
         let attempt = progress.attempt();

@@ -9,7 +9,7 @@ use super::outlook::Known;
 use super::station::Station;
 use super::tally::Activity;
 use crate::settings::WorkerConfig;
-use crate::store::{Claim, Hint, Reply, Timed, Timestamp};
+use crate::store::{Hint, Reply, Timed, Timestamp};
 
 /// A safety poll may take one part in this many of the time, as when an old snapshot slows Postgres down.
 const POLL_SPACING: u32 = 20;
@@ -58,9 +58,7 @@ async fn poll_for_safety(station: &Station) {
 
 /// Makes a claim of zero, and tells the outlook what it found.
 async fn look(station: &Station) -> Reply<Option<Timestamp>> {
-    let claim =
-        Claim::new(station.node().clone(), station.queue().0.entropy.token(), 0, station.config.lease);
-    let reply = station.client().once("claim", |store| store.claim(station.topic(), &claim)).await;
+    let reply = station.claim(&station.new_claim(0)).await;
     station.tally.note(Activity::Background, reply.as_ref().err());
     let Timed { now, value } = reply?;
     // What is due may be an assignment whose hint was lost, and that must not wait for the scheduler.

@@ -16,7 +16,7 @@ use super::station::Station;
 use super::tally::Activity;
 use super::timer::sleep_finely_until;
 use crate::scheduler::tick_limit;
-use crate::store::{Claim, MAX_BATCH, Scope, Timed, Timestamp};
+use crate::store::{MAX_BATCH, Scope, Timed, Timestamp};
 use crate::yielding::yield_while_growing;
 use crate::{PollState, Round, Scheduler, Wake, panics};
 
@@ -166,14 +166,11 @@ impl Poller {
         let _in_flight = Claiming::begin(&station.slots);
         let limit = gather_slots(&station).await.min(most).min(self.dispatcher.quota).clamp(1, MAX_BATCH);
         let known = station.outlook.take(scope);
-        let token = station.queue().0.entropy.token();
         let mark = if scope == Scope::All { known.mark } else { Timestamp::MIN };
-        let claim = Claim::new(station.node().clone(), token, limit, station.config.lease)
-            .with_scope(scope)
-            .with_mark(mark);
+        let claim = station.new_claim(limit).with_scope(scope).with_mark(mark);
 
         let sent = Instant::now();
-        let reply = station.client().once("claim", |store| store.claim(station.topic(), &claim)).await;
+        let reply = station.claim(&claim).await;
         station.tally.note(Activity::Claiming, reply.as_ref().err());
         let Ok(Timed { now, value: claimed }) = reply else {
             station.outlook.merge(known);
@@ -190,7 +187,7 @@ impl Poller {
         } else if claim.is_filled_by(&claimed.records) {
             station.outlook.merge(Known::ASSIGNMENTS);
         }
-        let haul = Haul { records: claimed.records, token, sent, now, round };
+        let haul = Haul { records: claimed.records, token: claim.token, sent, now, round };
         let Dispatched { oldest, handed_off, stored_more } = self.dispatcher.dispatch(haul).await;
         if scope == Scope::All {
             let (expected, took) = (known.earliest_due, sent.elapsed());

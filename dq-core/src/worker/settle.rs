@@ -12,7 +12,7 @@ use crate::lane::Entry;
 use crate::message::wire::encode_state;
 use crate::message::{Model, Progress};
 use crate::policy::{Effect, Ending, Verdict};
-use crate::store::{Action, ParkedCopy, Settlement, When};
+use crate::store::{Action, ParkedCopy, Settlement};
 use crate::{Id, NodeId};
 
 /// A shorter lease might end while its acknowledgement waits for others.
@@ -29,12 +29,8 @@ impl Job {
         let mut settlement = Settlement::new(self.hold().id.clone(), self.hold().token, action);
         let park = park.map(|copy| Progress { origin: Some(self.id().clone()), ..copy });
         settlement.park = park.as_ref().map(|copy| self.parked_copy(copy));
-        let details = match (park, next) {
-            (Some(copy), _) => Some(Box::new((None, copy))),
-            (None, Some((due, progress))) if effect != Effect::Done => Some(Box::new((Some(due), progress))),
-            _ => None,
-        };
-        self.submit(settlement, effect, details, confirm, kept_ending);
+        let details = park.or(next.filter(|_| effect != Effect::Done).map(|(_, progress)| progress));
+        self.submit(settlement, effect, details.map(Box::new), confirm, kept_ending);
     }
 
     /// Settles it, and waits for the store's answer.
@@ -68,7 +64,7 @@ impl Job {
         mut self: Box<Self>,
         settlement: Settlement,
         effect: Effect,
-        details: Option<Box<(Option<When>, Progress)>>,
+        details: Option<Box<Progress>>,
         confirm: Option<Confirm>,
         kept_ending: Option<Ending>,
     ) {

@@ -11,7 +11,7 @@ use super::dispatch::{Dispatcher, Haul};
 use super::peers::RECENT;
 use super::station::{Shared, Station};
 use crate::policy::Effect;
-use crate::store::{Claim, MAX_BATCH, Scope, Timed};
+use crate::store::{MAX_BATCH, Scope, Timed};
 
 const BETWEEN_LAST_LOOKS: Duration = Duration::from_millis(50);
 
@@ -73,13 +73,12 @@ pub(super) async fn give_back_latecomers(mut dispatcher: Dispatcher) {
     let station = dispatcher.station.clone();
     let last_look = Instant::now() + RECENT + BETWEEN_LAST_LOOKS;
     while !station.shared.closed.is_cancelled() {
-        let (token, sent) = (station.queue().0.entropy.token(), Instant::now());
-        let claim = Claim::new(station.node().clone(), token, MAX_BATCH, station.config.lease)
-            .with_scope(Scope::Assigned);
-        let reply = station.client().once("claim", |store| store.claim(station.topic(), &claim)).await;
-        let Ok(Timed { now, value: claimed }) = reply else { return };
+        let (claim, sent) = (station.new_claim(MAX_BATCH).with_scope(Scope::Assigned), Instant::now());
+        let Ok(Timed { now, value: claimed }) = station.claim(&claim).await else { return };
         let is_full = claim.is_filled_by(&claimed.records);
-        dispatcher.dispatch(Haul { records: claimed.records, token, sent, now, round: None }).await;
+        dispatcher
+            .dispatch(Haul { records: claimed.records, token: claim.token, sent, now, round: None })
+            .await;
         if sent >= last_look {
             return;
         }

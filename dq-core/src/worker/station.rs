@@ -17,7 +17,7 @@ use crate::handler::{Erased, Handlers, Origin};
 use crate::lane::Lane;
 use crate::settings::{RouteConfig, WorkerConfig};
 use crate::store::client::Client;
-use crate::store::{Settlement, Timestamp};
+use crate::store::{Claim, Claimed, Reply, Settlement, Timestamp};
 use crate::{Failure, Final, Node, NodeId, Queue, TopicName};
 
 /// What all routes of a worker share.
@@ -98,6 +98,15 @@ impl Station {
 
     pub(super) fn node(&self) -> &NodeId {
         self.origin.node.id()
+    }
+
+    /// A claim by this node, with a fresh token and the route's lease.
+    pub(super) fn new_claim(&self, limit: usize) -> Claim {
+        Claim::new(self.node().clone(), self.queue().0.entropy.token(), limit, self.config.lease)
+    }
+
+    pub(super) async fn claim(&self, claim: &Claim) -> Reply<Claimed> {
+        self.client().once("claim", |store| store.claim(self.topic(), claim)).await
     }
 
     /// The store's time. Nothing is claimed before the store has told it once.
