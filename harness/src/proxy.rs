@@ -1,13 +1,20 @@
 //! A TCP proxy that breaks on request.
 
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use socket2::{Domain, Socket, Type};
+
 use crate::{free_port, wait_until};
+
+/// Loopback's 64 kB segments make Linux give the server megabytes of send buffer, which would take a whole reply that
+/// nobody reads. Ethernet's segment size and a small receive buffer keep it near what a real network gives.
+const SEGMENT_SIZE: u32 = 1460;
+const RECEIVE_BUFFER: usize = 8 * 1024;
 
 /// A proxy to a loopback port. It has its own threads, so it works whatever the test's runtime is doing.
 ///
@@ -38,6 +45,16 @@ struct State {
     sockets: Vec<Weak<TcpStream>>,
     accepted: usize,
     held: Vec<Held>,
+    /// The client's and the server's socket of each stalled connection, kept so that they stay open.
+    stalled: Vec<[Arc<TcpStream>; 2]>,
+}
+
+/// What the two directions of a connection share.
+#[derive(Debug, Default)]
+struct Link {
+    /// The bytes that the server has sent since the client last sent any.
+    reply_length: AtomicUsize,
+    is_stalled: AtomicBool,
 }
 
 /// Bytes that a client sent and the server has yet to get.
@@ -53,6 +70,7 @@ struct Faults {
     lose_requests: bool,
     lose_replies: bool,
     hold_requests: bool,
+    stall_after: Option<usize>,
     delay: Duration,
 }
 
@@ -84,9 +102,11 @@ impl Proxy {
 
     /// Closes the open connections. New ones are still accepted.
     pub fn cut(&self) {
-        for socket in lock(&self.state).sockets.drain(..).filter_map(|socket| socket.upgrade()) {
+        let mut state = lock(&self.state);
+        for socket in state.sockets.drain(..).filter_map(|socket| socket.upgrade()) {
             let _ = socket.shutdown(Shutdown::Both);
         }
+        state.stalled.clear();
     }
 
     /// Closes the open connections and refuses new ones, like a server that is down.
@@ -111,6 +131,23 @@ impl Proxy {
     pub fn drop_replies(&self) {
         let faults = &mut lock(&self.state).faults;
         (faults.lose_requests, faults.lose_replies) = (false, true);
+    }
+
+    /// Stalls each connection on which a reply grows longer than `bytes`. Shorter replies pass.
+    ///
+    /// The client gets the first `bytes` of that reply. The proxy then stops reading from the server and passes nothing
+    /// on, not even the client's hangup, until [`cut`](Self::cut). A reply is all that the server sends between
+    /// two of the client's writes.
+    ///
+    /// The server blocks in its write only if the rest of the reply overflows its send buffer. That holds about 150 kB
+    /// on a new connection, and about 1 MB on one that has carried megabytes.
+    pub fn stall_replies_after(&self, bytes: usize) {
+        lock(&self.state).faults.stall_after = Some(bytes);
+    }
+
+    /// How many connections are stalled in the middle of a reply.
+    pub fn stalled(&self) -> usize {
+        lock(&self.state).stalled.len()
     }
 
     /// Holds all bytes back for `delay` in each direction, so that a round trip takes twice that.
@@ -171,8 +208,9 @@ fn join(client: Arc<TcpStream>, server: Arc<TcpStream>, state: &Arc<Mutex<State>
         state.sockets.retain(|socket| socket.strong_count() > 0);
         state.sockets.extend([&client, &server].map(Arc::downgrade));
     }
-    forward(client.clone(), server.clone(), state.clone(), Direction::Requests);
-    forward(server, client, state.clone(), Direction::Replies);
+    let link = Arc::new(Link::default());
+    forward(client.clone(), server.clone(), state.clone(), link.clone(), Direction::Requests);
+    forward(server, client, state.clone(), link, Direction::Replies);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -182,10 +220,16 @@ enum Direction {
 }
 
 /// Carries one direction. Reading and writing have a thread each, so that delays overlap instead of adding up.
-fn forward(from: Arc<TcpStream>, to: Arc<TcpStream>, state: Arc<Mutex<State>>, direction: Direction) {
+fn forward(
+    from: Arc<TcpStream>,
+    to: Arc<TcpStream>,
+    state: Arc<Mutex<State>>,
+    link: Arc<Link>,
+    direction: Direction,
+) {
     let _ = to.set_nodelay(true);
     let (sender, chunks) = mpsc::channel();
-    let server = to.clone();
+    let receiver = to.clone();
     thread::spawn(move || {
         let mut buffer = [0; 16 * 1024];
         let (mut silent, mut holding) = (false, false);
@@ -198,13 +242,29 @@ fn forward(from: Arc<TcpStream>, to: Arc<TcpStream>, state: Arc<Mutex<State>>, d
             holding |= faults.hold_requests && direction == Direction::Requests;
             if holding && length > 0 {
                 let held =
-                    Held { client: from.clone(), server: server.clone(), bytes: buffer[..length].to_vec() };
+                    Held { client: from.clone(), server: receiver.clone(), bytes: buffer[..length].to_vec() };
                 lock(&state).held.push(held);
             }
             silent |= holding
+                || link.is_stalled.load(Ordering::SeqCst)
                 || if direction == Direction::Requests { faults.lose_requests } else { faults.lose_replies };
+            let due = Instant::now() + faults.delay;
+            if direction == Direction::Requests {
+                link.reply_length.store(0, Ordering::SeqCst);
+            } else {
+                let before = link.reply_length.fetch_add(length, Ordering::SeqCst);
+                let room = faults.stall_after.map_or(usize::MAX, |limit| limit.saturating_sub(before));
+                if length > room {
+                    link.is_stalled.store(true, Ordering::SeqCst);
+                    lock(&state).stalled.push([receiver, from]);
+                    if !silent && room > 0 {
+                        let _ = sender.send((due, buffer[..room].to_vec()));
+                    }
+                    break;
+                }
+            }
             // An empty chunk passes the end of the stream on.
-            let chunk = (Instant::now() + faults.delay, buffer[..length].to_vec());
+            let chunk = (due, buffer[..length].to_vec());
             if (!silent && sender.send(chunk).is_err()) || length == 0 {
                 break;
             }
@@ -226,7 +286,11 @@ fn listen(port: u16) -> io::Result<TcpListener> {
 }
 
 fn connect(port: u16) -> io::Result<TcpStream> {
-    TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_tcp_mss(SEGMENT_SIZE)?;
+    socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+    socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into())?;
+    Ok(socket.into())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
