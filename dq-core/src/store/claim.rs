@@ -23,6 +23,8 @@ pub struct Claim {
     /// A low-water mark: the store need not look at records due before it, except for the node's assignments.
     /// Ignoring it is always right. A claim of zero must ignore it.
     pub mark: Timestamp,
+    /// The [`Claimed::tiebreak`] that came with the mark, or zero.
+    pub tiebreak: u64,
 }
 
 impl Claim {
@@ -36,6 +38,7 @@ impl Claim {
             lease,
             scope: Scope::All,
             mark: Timestamp::MIN,
+            tiebreak: 0,
         }
     }
 
@@ -51,10 +54,16 @@ impl Claim {
         Self { scope, ..self }
     }
 
-    /// Sets the low-water mark.
+    /// Sets the low-water mark, with a tiebreak of zero.
     #[must_use]
     pub fn with_mark(self, mark: Timestamp) -> Self {
-        Self { mark, ..self }
+        Self { mark, tiebreak: 0, ..self }
+    }
+
+    /// Sets the mark's tiebreak.
+    #[must_use]
+    pub fn with_tiebreak(self, tiebreak: u64) -> Self {
+        Self { tiebreak, ..self }
     }
 
     /// Whether `records` reach its limit of records or of bytes, so that more may wait.
@@ -93,17 +102,29 @@ pub struct Claimed {
     /// new that it could have taken, or that a pause held back. It is never after now, and a record that is due
     /// exactly at the mark is still taken. A store that ignores marks leaves it at [`Timestamp::MIN`].
     pub mark: Timestamp,
+    /// How far the claim got among the records that are due exactly at the mark, in an order of the store's own. It
+    /// lets the mark advance through a backlog that shares one due time. Zero is their start, and is always right.
+    ///
+    /// dq-core passes it back as [`Claim::tiebreak`] until a hint names that due time or an earlier one. After a claim
+    /// of zero it goes with [`next`](Self::next), not with the mark.
+    pub tiebreak: u64,
 }
 
 impl Claimed {
     /// An answer from a store that ignores marks.
     pub fn new(records: Vec<Record>, next: Option<Timestamp>) -> Self {
-        Self { records, next, mark: Timestamp::MIN }
+        Self { records, next, mark: Timestamp::MIN, tiebreak: 0 }
     }
 
-    /// Sets the low-water mark.
+    /// Sets the low-water mark, with a tiebreak of zero.
     #[must_use]
     pub fn with_mark(self, mark: Timestamp) -> Self {
-        Self { mark, ..self }
+        Self { mark, tiebreak: 0, ..self }
+    }
+
+    /// Sets the mark's tiebreak.
+    #[must_use]
+    pub fn with_tiebreak(self, tiebreak: u64) -> Self {
+        Self { tiebreak, ..self }
     }
 }

@@ -64,7 +64,8 @@ async fn look(station: &Station) -> Reply<Option<Timestamp>> {
     // What is due may be an assignment whose hint was lost, and that must not wait for the scheduler.
     let has_assignments =
         !station.client().capabilities.lossless && value.next.is_some_and(|next| next <= now);
-    station.outlook.merge(Known { has_assignments, ..value.next.map_or(Known::NOTHING, Known::due_at) });
+    let mark = value.next.map_or(Known::NOTHING.mark, |next| (next, value.tiebreak));
+    station.outlook.merge(Known { earliest_due: value.next, mark, has_assignments });
     // Even with no news, the store's clock may have stepped under a sleeping poller.
     station.outlook.changed.notify_one();
     Ok(Timed::new(now, value.next))

@@ -16,18 +16,18 @@ pub(super) struct Outlook {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Known {
     pub earliest_due: Option<Timestamp>,
-    /// The low-water mark for the next claim.
-    pub mark: Timestamp,
+    /// The low-water mark for the next claim, and its tiebreak.
+    pub mark: (Timestamp, u64),
     pub has_assignments: bool,
 }
 
 impl Known {
     pub(super) const NOTHING: Self =
-        Self { earliest_due: None, mark: Timestamp::MAX, has_assignments: false };
+        Self { earliest_due: None, mark: (Timestamp::MAX, 0), has_assignments: false };
     pub(super) const ASSIGNMENTS: Self = Self { has_assignments: true, ..Self::NOTHING };
 
     pub(super) fn due_at(due: Timestamp) -> Self {
-        Self { earliest_due: Some(due), mark: due, has_assignments: false }
+        Self { earliest_due: Some(due), mark: (due, 0), has_assignments: false }
     }
 }
 

@@ -166,8 +166,8 @@ impl Poller {
         let _in_flight = Claiming::begin(&station.slots);
         let limit = gather_slots(&station).await.min(most).min(self.dispatcher.quota).clamp(1, MAX_BATCH);
         let known = station.outlook.take(scope);
-        let mark = if scope == Scope::All { known.mark } else { Timestamp::MIN };
-        let claim = station.new_claim(limit).with_scope(scope).with_mark(mark);
+        let (mark, tiebreak) = if scope == Scope::All { known.mark } else { (Timestamp::MIN, 0) };
+        let claim = station.new_claim(limit).with_scope(scope).with_mark(mark).with_tiebreak(tiebreak);
 
         let sent = Instant::now();
         let reply = station.claim(&claim).await;
@@ -183,7 +183,8 @@ impl Poller {
         let more = next.is_some_and(|next| next <= now);
         if scope == Scope::All {
             let has_assignments = known.has_assignments && more;
-            station.outlook.merge(Known { earliest_due: next, mark: claimed.mark, has_assignments });
+            let mark = (claimed.mark, claimed.tiebreak);
+            station.outlook.merge(Known { earliest_due: next, mark, has_assignments });
         } else if claim.is_filled_by(&claimed.records) {
             station.outlook.merge(Known::ASSIGNMENTS);
         }

@@ -67,3 +67,16 @@ async fn the_safety_poll_finds_an_ended_lease_below_the_mark() {
     let [ran_at] = rig.times_of("unseen")[..] else { panic!("{:?}", rig.runs()) };
     assert!((1600..=2000).contains(&ran_at), "{ran_at}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_tiebreak_comes_back_until_a_hint_names_its_due_time() {
+    let rig = Rig::new();
+    let (_worker, _, tricks) = marked_worker(&rig, rig.route().concurrency(1)).await;
+    let at_once = |name: u32| rig.send(&format!("takes 10 {name}")).at(start_time());
+    tricks.lock().tiebreaks.clear();
+    rig.queue.send_all((0..4).map(at_once)).await.into_result().unwrap();
+    rig.until(125).await;
+    at_once(4).await.unwrap();
+    rig.until(145).await;
+    assert_eq!(tricks.lock().tiebreaks, [0, 1, 2, 0, 1]);
+}

@@ -38,6 +38,8 @@ pub(crate) struct Tricks {
     pub obeys_marks: bool,
     /// The mark of each claim that could take something.
     pub marks: Vec<Timestamp>,
+    /// Their tiebreaks. Each answer's is one more than its claim's.
+    pub tiebreaks: Vec<u64>,
 }
 
 pub(crate) struct Tampered {
@@ -60,6 +62,7 @@ impl Rig {
 impl Tampered {
     async fn claim_from_the_mark(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
         self.tricks.lock().marks.push(request.mark);
+        self.tricks.lock().tiebreaks.push(request.tiebreak);
         let mut look = request.clone();
         look.limit = 0;
         let Timed { now, value: seen, .. } = self.inner.claim(topic, &look).await?;
@@ -69,7 +72,7 @@ impl Tampered {
         let claimed = self.inner.claim(topic, request).await?.value;
         let stopped_at =
             claimed.records.last().filter(|_| claimed.next == Some(now)).map(|record| record.due);
-        Ok(Timed::new(now, claimed.with_mark(stopped_at.unwrap_or(now))))
+        Ok(Timed::new(now, claimed.with_mark(stopped_at.unwrap_or(now)).with_tiebreak(request.tiebreak + 1)))
     }
 
     async fn pass<T>(&self, call: impl Future<Output = Reply<T>>) -> Reply<T> {
