@@ -1,6 +1,6 @@
 //! Tagged fields.
 
-use super::{Unreadable, VERSION};
+use super::{FIRST_VERSION, NEWEST_VERSION, Unreadable};
 
 pub(super) const END: u8 = 0;
 
@@ -16,32 +16,52 @@ pub(super) fn push_varint(out: &mut Vec<u8>, mut number: u64) {
     out.push(number as u8);
 }
 
+pub(super) fn push_field(out: &mut Vec<u8>, tag: u8, value: &[u8]) {
+    out.push(tag);
+    push_varint(out, value.len() as u64);
+    out.extend_from_slice(value);
+}
+
+/// A field's tag, and the oldest version that may read bytes which have it. A bare tag is one that any reader may skip.
+#[derive(Clone, Copy)]
+pub(super) struct Field {
+    pub tag: u8,
+    pub version: u8,
+}
+
+impl From<u8> for Field {
+    fn from(tag: u8) -> Self {
+        Self { tag, version: FIRST_VERSION }
+    }
+}
+
+/// A version byte, and the fields after it.
 pub(super) struct Writer(pub Vec<u8>);
 
 impl Writer {
     pub(super) fn with_capacity(capacity: usize) -> Self {
         let mut bytes = Vec::with_capacity(capacity);
-        bytes.push(VERSION);
+        bytes.push(FIRST_VERSION);
         Self(bytes)
     }
 
-    pub(super) fn bytes(&mut self, tag: u8, value: impl AsRef<[u8]>) {
-        self.0.push(tag);
-        push_varint(&mut self.0, value.as_ref().len() as u64);
-        self.0.extend_from_slice(value.as_ref());
+    pub(super) fn bytes(&mut self, field: impl Into<Field>, value: impl AsRef<[u8]>) {
+        let Field { tag, version } = field.into();
+        self.0[0] = self.0[0].max(version);
+        push_field(&mut self.0, tag, value.as_ref());
     }
 
-    pub(super) fn numbers(&mut self, tag: u8, numbers: &[u64]) {
+    pub(super) fn numbers(&mut self, field: impl Into<Field>, numbers: &[u64]) {
         let mut value = Vec::new();
         numbers.iter().for_each(|&number| push_varint(&mut value, number));
-        self.bytes(tag, value);
+        self.bytes(field, value);
     }
 
-    pub(super) fn pair(&mut self, tag: u8, name: &str, text: &str) {
+    pub(super) fn pair(&mut self, field: impl Into<Field>, name: &str, text: &str) {
         let mut value = Vec::new();
         push_varint(&mut value, name.len() as u64);
         value.extend(name.bytes().chain(text.bytes()));
-        self.bytes(tag, value);
+        self.bytes(field, value);
     }
 }
 
@@ -51,11 +71,15 @@ pub(super) struct Reader<'a>(pub &'a [u8]);
 impl<'a> Reader<'a> {
     /// Checks the version that `bytes` start with.
     pub(super) fn open(bytes: &'a [u8]) -> Result<Self, Unreadable> {
+        Self::open_up_to(NEWEST_VERSION, bytes)
+    }
+
+    fn open_up_to(newest: u8, bytes: &'a [u8]) -> Result<Self, Unreadable> {
         match bytes.split_first() {
-            Some((&VERSION, rest)) => Ok(Self(rest)),
-            Some((&newer, _)) if newer > VERSION => Err(Unreadable::NotHere(format!(
-                "it is stored in format version {newer}, and this release of dq reads up to version {VERSION}"
+            Some((&version, _)) if version > newest => Err(Unreadable::NotHere(format!(
+                "it is stored in format version {version}, and this release of dq reads up to version {newest}"
             ))),
+            Some((FIRST_VERSION.., rest)) => Ok(Self(rest)),
             _ => Err(damaged("they have no format version")),
         }
     }
@@ -101,5 +125,26 @@ impl<'a> Reader<'a> {
 
     pub(super) fn pair(mut self) -> Result<(&'a str, &'a str), Unreadable> {
         Ok((self.sized()?.text()?, self.text()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bytes_with_a_newer_field_get_its_version() {
+        let write = |fields: &[Field]| {
+            let mut out = Writer::with_capacity(0);
+            fields.iter().for_each(|&field| out.bytes(field, "x"));
+            out.0
+        };
+        let (old, new) = (Field::from(7), Field { tag: 8, version: 2 });
+        let (plain, newer) = (write(&[old]), write(&[new, old]));
+        assert_eq!((&plain[..], &newer[..]), (&b"\x01\x07\x01x"[..], &b"\x02\x08\x01x\x07\x01x"[..]));
+
+        assert!(Reader::open_up_to(2, &plain).is_ok() && Reader::open_up_to(2, &newer).is_ok());
+        assert!(Reader::open_up_to(1, &plain).is_ok());
+        assert!(matches!(Reader::open_up_to(1, &newer), Err(Unreadable::NotHere(_))));
     }
 }

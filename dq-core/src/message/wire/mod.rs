@@ -4,6 +4,9 @@
 //! Fields follow, each a tag byte, a length (LEB128) and that many bytes. A reader skips tags that it does not know,
 //! and writes those of a state back. In a body, tag 0 ends the fields and the rest is the payload. An empty state is
 //! the default one.
+//!
+//! The version byte is the highest that any field in those bytes needs. So a field that older readers must not skip
+//! keeps them away from the messages that have it, and from no others.
 
 mod body;
 mod fields;
@@ -20,8 +23,10 @@ pub(crate) use state::{decode_state, encode_state};
 use super::{Envelope, Progress};
 use crate::store::Record;
 
-/// The newest format that this release reads.
-const VERSION: u8 = 1;
+/// The version of bytes that have no field of a later one.
+const FIRST_VERSION: u8 = 1;
+/// This release reads every version up to this.
+const NEWEST_VERSION: u8 = 1;
 
 /// Why stored bytes gave no message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Unreadable;
-use super::fields::{END, Reader, Writer, damaged};
+use super::fields::{END, Reader, Writer, damaged, push_field};
 use crate::message::{GivenUp, Progress, Reason};
 use crate::store::{Timestamp, Token};
 
@@ -95,7 +95,6 @@ fn read(state: &[u8]) -> Result<Progress, Unreadable> {
         return Ok(progress);
     }
     let mut reader = Reader::open(state)?;
-    let mut unknown = Writer(Vec::new());
     while let Some((tag, mut value)) = reader.field()? {
         match tag {
             END => return Err(damaged("a field has no tag")),
@@ -120,9 +119,8 @@ fn read(state: &[u8]) -> Result<Progress, Unreadable> {
             DETACHED => progress.detached = true,
             PREDECESSOR => progress.predecessor = Some(Token(value.number()?)),
             UNREADABLE => progress.unreadable = Some(Bytes::copy_from_slice(value.0)),
-            _ => unknown.bytes(tag, value.0),
+            _ => push_field(&mut progress.unknown, tag, value.0),
         }
     }
-    progress.unknown = unknown.0;
     Ok(progress)
 }
