@@ -1,5 +1,7 @@
 //! The error that every fallible call returns.
 
+use std::fmt;
+
 use crate::store::StoreError;
 
 /// A cause from a codec or a driver.
@@ -9,11 +11,10 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call to dq failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// An argument or a setting was refused, and nothing was stored.
-    #[error("invalid {what}: {why}")]
     #[non_exhaustive]
     Invalid {
         /// The name of the argument, setting or builder method, such as `topic`, `lease` or `response_timeout`.
@@ -22,17 +23,44 @@ pub enum Error {
         why: String,
     },
     /// The topic's codec could not encode the payload, and nothing was stored.
-    #[error("cannot encode the payload: {0}")]
-    Encode(#[source] BoxError),
+    Encode(BoxError),
     /// A stored message could not be read.
-    #[error("cannot decode the message: {0}")]
-    Decode(#[source] BoxError),
+    Decode(BoxError),
     /// The store failed or did not answer in time.
-    #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(StoreError),
     /// An acknowledgement changed nothing, because the delivery no longer holds its message.
-    #[error("the lease was lost: the message timed out, was replaced or cancelled, or has another holder")]
     LeaseLost,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid { what, why } => write!(f, "invalid {what}: {why}"),
+            Self::Encode(cause) => write!(f, "cannot encode the payload: {cause}"),
+            Self::Decode(cause) => write!(f, "cannot decode the message: {cause}"),
+            Self::Store(cause) => cause.fmt(f),
+            Self::LeaseLost => f.write_str(
+                "the lease was lost: the message timed out, was replaced or cancelled, or has another holder",
+            ),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    /// The text already holds the variant's own cause, so this is the cause behind that one.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Encode(cause) | Self::Decode(cause) => cause.source(),
+            Self::Store(cause) => cause.source(),
+            Self::Invalid { .. } | Self::LeaseLost => None,
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
 }
 
 impl Error {

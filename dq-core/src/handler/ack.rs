@@ -81,6 +81,11 @@ impl Ack {
         self.with(Outcome::renew_after(delay)).await
     }
 
+    /// Answers [`Outcome::hand_back`].
+    pub async fn hand_back(self) -> Result<()> {
+        self.with(Outcome::hand_back()).await
+    }
+
     /// Answers any outcome.
     pub async fn with(self, outcome: Outcome) -> Result<()> {
         self.decide(outcome.ending(), || Acked::With(outcome)).await

@@ -7,9 +7,9 @@ use crate::policy::Ending;
 
 /// Marks the error of any `Result` for a handler to return. The mark survives `.context()`, and the outermost wins.
 ///
-/// A mark is a layer of context, so `downcast_ref` and `chain` still find the original error. It reads as that error
-/// does: `to_string()` is unchanged, and `{:#}` shows the message twice, but a parked message has it once. A mark is
-/// lost if the error is then put inside another type, such as a `Box<dyn Error>`, so mark it after that.
+/// A marked error reads as before, and `downcast_ref` and `chain` still find an error of your own type. For that, the
+/// mark on such an error is a layer of context, whose text `{:#}` shows as well; dq's logs and parked messages have it
+/// once. A mark is lost if the error is then put inside another type, such as a `Box<dyn Error>`, so mark it after that.
 ///
 /// ```
 /// use std::time::Duration;
@@ -74,13 +74,19 @@ enum Mark {
 }
 
 impl Mark {
-    fn put_on(self, error: anyhow::Error) -> anyhow::Error {
-        let message = error.to_string();
-        error.context(Marked { mark: self, message })
+    fn put_on(self, mut error: anyhow::Error) -> anyhow::Error {
+        if let Some(marked) = error.downcast_mut::<Marked>() {
+            marked.mark = self;
+            return error;
+        }
+        let marked = Marked { mark: self, message: error.to_string() };
+        // anyhow prints every layer, so a layer is added only where there is a type or a cause to keep.
+        let is_only_text = error.source().is_none() && (error.is::<String>() || error.is::<&str>());
+        if is_only_text { anyhow::Error::msg(marked) } else { error.context(marked) }
     }
 }
 
-/// Context that reads as the error under it does.
+/// A mark, which reads as the error that it was put on.
 #[derive(Debug)]
 struct Marked {
     mark: Mark,

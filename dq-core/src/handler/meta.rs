@@ -99,22 +99,31 @@ impl Meta {
 
     /// Whether the worker is shutting down, or the message's lease is lost and another worker may be running it.
     pub fn is_interrupted(&self) -> bool {
-        self.origin.stopping.is_cancelled() || self.is_lease_lost()
+        self.is_lease_lost() || self.origin.stopping.is_cancelled()
     }
 
     /// Whether the lease is lost: it ran out, or the message was replaced or cancelled. The worker learns of that when
     /// it next extends the lease.
+    ///
+    /// Once a handler has learnt of the loss, here or from [`is_interrupted`](Self::is_interrupted) or
+    /// [`interrupted`](Self::interrupted), it may stop half-way: whatever it returns, a message that is still stored
+    /// runs again.
     pub fn is_lease_lost(&self) -> bool {
-        self.hold.as_ref().is_some_and(|hold| hold.is_lost())
+        self.hold.as_ref().is_some_and(|hold| hold.tell_if_lost())
     }
 
     /// Ends once [`is_interrupted`](Self::is_interrupted) is true. It is only a signal: the handler is not stopped
-    /// until its timeout or the shutdown's grace ends.
+    /// until its timeout or the shutdown's grace ends. One that stops early should return
+    /// [`Outcome::hand_back`](crate::Outcome::hand_back), since `Ok(())` during a shutdown acknowledges the message.
     pub fn interrupted(&self) -> impl Future<Output = ()> + Send + use<> {
         let (stopping, hold) = (self.origin.stopping.clone(), self.hold.clone());
         async move {
             match hold {
-                Some(hold) => drop(stopping.run_until_cancelled(hold.lost()).await),
+                Some(hold) => tokio::select! {
+                    biased;
+                    () = hold.tell_when_lost() => {}
+                    () = stopping.cancelled() => {}
+                },
                 None => stopping.cancelled().await,
             }
         }

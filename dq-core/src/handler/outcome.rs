@@ -17,6 +17,7 @@ enum Kind {
     Done,
     Finish,
     Renew(Option<Duration>),
+    HandBack,
 }
 
 impl Outcome {
@@ -40,11 +41,35 @@ impl Outcome {
         Self(Kind::Renew(Some(delay)))
     }
 
+    /// Stopped early because of [`Meta::interrupted`](crate::Meta::interrupted): the message is due again at once, in
+    /// its old place, with nothing counted. With no interruption this is [`renew`](Self::renew), so it cannot spin.
+    ///
+    /// ```
+    /// use dq_core::{Delivery, HandlerResult, Meta, Outcome};
+    ///
+    /// async fn export(report: Delivery<u64>) -> HandlerResult {
+    ///     tokio::select! {
+    ///         () = write_report(*report) => Ok(Outcome::done()),
+    ///         () = report.meta().interrupted() => Ok(Outcome::hand_back()),
+    ///     }
+    /// }
+    /// # async fn write_report(_: u64) { std::future::pending().await }
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> anyhow::Result<()> {
+    /// let during_a_shutdown = Delivery::with_meta(17, Meta::new("reports", 17).with_interruption());
+    /// assert_eq!(export(during_a_shutdown).await?, Outcome::hand_back());
+    /// # Ok(()) }
+    /// ```
+    pub const fn hand_back() -> Self {
+        Self(Kind::HandBack)
+    }
+
     pub(crate) fn ending(&self) -> Ending {
         match self.0 {
             Kind::Done => Ending::Done,
             Kind::Finish => Ending::Finish,
             Kind::Renew(delay) => Ending::Renew(delay),
+            Kind::HandBack => Ending::HandedBack,
         }
     }
 }

@@ -17,18 +17,32 @@ pub(super) struct Ticket<W> {
     deadline: Instant,
     /// An earlier attempt may have been applied.
     in_doubt: bool,
+    /// Stored bytes that the store has to move for it, beside those of the call itself.
+    moved: usize,
+    /// How many answers the lane had had when the entry joined it.
+    pub(super) answers_before: u64,
 }
 
 impl<C, W> Entry<C, W> {
-    /// The entry is not sent, or sent again, after `deadline`.
+    /// The entry is not sent, or sent again, after `deadline`. Waiting behind calls that get answers moves that on.
     pub(crate) fn new(call: C, waiter: W, deadline: Instant) -> Self {
-        Self { call, ticket: Ticket { waiter, deadline, in_doubt: false } }
+        Self { call, ticket: Ticket { waiter, deadline, in_doubt: false, moved: 0, answers_before: 0 } }
+    }
+
+    /// Counts `bytes` that are already in the store against the size of its batch.
+    pub(crate) fn moving(mut self, bytes: usize) -> Self {
+        self.ticket.moved = bytes;
+        self
     }
 }
 
 impl<C: Call, W: Waiter<C>> Entry<C, W> {
     pub(super) fn can_wait(&self) -> bool {
         self.ticket.waiter.can_wait()
+    }
+
+    pub(super) fn met_a_lock(&self) {
+        self.ticket.waiter.met_a_lock();
     }
 
     pub(super) fn answer(self, answer: C::Answer) {
@@ -54,7 +68,7 @@ impl<C: Call, W: Waiter<C>> Batch<C, W> {
         let mut ids = HashSet::new();
         let mut bytes = 0;
         let fitting = waiting.iter().take(most).enumerate().take_while(|(place, entry)| {
-            bytes += entry.call.bytes();
+            bytes += entry.call.bytes() + entry.ticket.moved;
             let is_new = entry.call.ungated_id().is_none_or(|id| {
                 ids.reserve(if *place == 0 { most } else { 0 });
                 ids.insert(id)
@@ -76,6 +90,13 @@ impl<C: Call, W: Waiter<C>> Batch<C, W> {
     pub(super) fn split_off_half(&mut self) -> Self {
         let half = self.calls.len() / 2;
         Self { calls: self.calls.split_off(half), tickets: self.tickets.split_off(half) }
+    }
+
+    /// Gives `deadline` to the entries that were waiting when the lane got its latest answer.
+    pub(super) fn excuse_waiting(&mut self, answers: u64, deadline: Instant) {
+        for ticket in self.tickets.iter_mut().filter(|ticket| ticket.answers_before < answers) {
+            ticket.deadline = ticket.deadline.max(deadline);
+        }
     }
 
     pub(super) fn cast_doubt(&mut self) {

@@ -6,17 +6,18 @@ mod call;
 mod gate;
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::batch::Batch;
 pub(crate) use self::batch::Entry;
 pub(crate) use self::call::Call;
-pub(crate) use self::gate::{Gate, Turn};
+pub(crate) use self::gate::{Gate, Stalled, Turn};
 use crate::store::client::{Client, Pauses};
 use crate::store::{MAX_BATCH, StoreError, TopicName};
 use crate::yielding::yield_while_growing;
@@ -37,6 +38,9 @@ pub(crate) trait Waiter<C: Call>: Send + 'static {
     fn can_wait(&self) -> bool {
         false
     }
+
+    /// The store found the record locked, and the entry will be tried again.
+    fn met_a_lock(&self) {}
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +59,8 @@ pub(crate) struct Lane<C: Call, W> {
     /// Entries that met a lock. They go in calls of their own, so that they hold up no others.
     aside: Mutex<Line<C, W>>,
     enough_gathered: Notify,
+    /// How many calls the store has answered, and when the latest.
+    answers: Mutex<(u64, Instant)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,7 +82,34 @@ struct Line<C, W> {
 impl<C: Call, W: Waiter<C>> Lane<C, W> {
     pub(crate) fn new(client: Arc<Client>, topic: TopicName, target: C::Target) -> Arc<Self> {
         let line = || Mutex::new(Line { waiting: VecDeque::new(), ready: 0, busy: 0, is_gathering: false });
-        Arc::new(Self { client, topic, target, main: line(), aside: line(), enough_gathered: Notify::new() })
+        let (enough_gathered, answers) = (Notify::new(), Mutex::new((0, Instant::now())));
+        Arc::new(Self { client, topic, target, main: line(), aside: line(), enough_gathered, answers })
+    }
+
+    /// `deadline`, or a whole timeout after this lane's latest answer if that is later.
+    pub(crate) fn extended(&self, deadline: Instant) -> Instant {
+        match *self.answers.lock() {
+            (0, _) => deadline,
+            (_, latest) => deadline.max(latest + self.client.timeout),
+        }
+    }
+
+    /// Waits for something that this lane's calls bring nearer: past `deadline` too, while the store answers them.
+    pub(crate) async fn wait<T>(
+        &self,
+        mut deadline: Instant,
+        work: impl Future<Output = T>,
+    ) -> Result<T, StoreError> {
+        let mut work = pin!(work);
+        loop {
+            if let Ok(value) = timeout_at(deadline, &mut work).await {
+                return Ok(value);
+            }
+            deadline = self.extended(deadline);
+            if deadline <= Instant::now() {
+                return Err(self.client.overdue());
+            }
+        }
     }
 
     pub(crate) fn submit(self: &Arc<Self>, entries: impl IntoIterator<Item = Entry<C, W>>) {
@@ -92,9 +125,11 @@ impl<C: Call, W: Waiter<C>> Lane<C, W> {
 
     fn push(self: &Arc<Self>, track: Track, entries: impl IntoIterator<Item = Entry<C, W>>) {
         let most = if track == Track::Main { C::IN_FLIGHT } else { 1 };
+        let answers = self.answers.lock().0;
         let mut line = self.line(track).lock();
         let before = line.waiting.len();
         line.waiting.extend(entries);
+        line.waiting.range_mut(before..).for_each(|entry| entry.ticket.answers_before = answers);
         if line.is_gathering && line.is_pressing(before) {
             line.is_gathering = false;
             self.enough_gathered.notify_waiters();
@@ -128,11 +163,19 @@ impl<C: Call, W: Waiter<C>> Lane<C, W> {
     }
 
     /// Gets every entry an answer, an error or a place aside.
-    async fn deliver(self: &Arc<Self>, mut batch: Batch<C, W>) {
+    async fn deliver(self: &Arc<Self>, track: Track, mut batch: Batch<C, W>) {
+        let overdue =
+            || if track == Track::Aside { self.client.still_locked() } else { self.client.overdue() };
         let mut later_halves = Vec::new();
         let mut pauses = Pauses::between_repeats();
+        let excuse_waiting = |batch: &mut Batch<C, W>| {
+            if let (Track::Main, (answers, latest)) = (track, *self.answers.lock()) {
+                batch.excuse_waiting(answers, latest + self.client.timeout);
+            }
+        };
+        excuse_waiting(&mut batch);
         loop {
-            batch = batch.expire(Instant::now(), || self.client.overdue());
+            batch = batch.expire(Instant::now(), overdue);
             if !batch.calls.is_empty() {
                 match self.call(&batch.calls).await {
                     Ok(answers) => self.hand_out(batch, answers),
@@ -156,12 +199,15 @@ impl<C: Call, W: Waiter<C>> Lane<C, W> {
             }
             let Some(half) = later_halves.pop() else { return };
             batch = half;
+            excuse_waiting(&mut batch);
         }
     }
 
     async fn call(&self, calls: &[C]) -> Result<Vec<C::Answer>, StoreError> {
         let answers =
             self.client.once(C::NAME, |store| C::make(store, &self.topic, self.target, calls)).await?.value;
+        let mut answered = self.answers.lock();
+        *answered = (answered.0 + 1, Instant::now());
         if answers.len() != calls.len() {
             let (given, asked) = (answers.len(), calls.len());
             return Err(StoreError::broken(format_args!(
@@ -178,8 +224,8 @@ impl<C: Call, W: Waiter<C>> Lane<C, W> {
             if answer == C::BUSY { locked.push(entry) } else { entry.answer(answer) }
         }
         if !locked.is_empty() {
-            let error =
-                || StoreError::unavailable("the message stayed locked, probably by an open transaction");
+            locked.iter().for_each(Entry::met_a_lock);
+            let error = || self.client.still_locked();
             let locked = Batch::from_iter(locked).expire(Instant::now() + LONGEST_ASIDE_PAUSE, error);
             self.push(Track::Aside, locked.entries());
         }
@@ -211,7 +257,7 @@ impl<C: Call, W: Waiter<C>> Driver<C, W> {
             let Some(batch) = self.next_batch() else { return };
             let patient_call = (self.track == Track::Main && batch.can_wait()).then(Instant::now);
             let size = batch.calls.len();
-            self.lane.deliver(batch).await;
+            self.lane.deliver(self.track, batch).await;
             if let Some(sent) = patient_call {
                 self.lane.gather((sent.elapsed() * GATHERING_FACTOR).min(LONGEST_GATHERING)).await;
             } else if size > 1 {

@@ -21,7 +21,9 @@ pub(crate) fn admit(progress: &Progress, policy: &Policy) -> Admission {
             Admission::FinalHandler(failure)
         }
         Some(_) => Admission::Refused(Ending::Final(Final::Park)),
-        None if progress.deliveries() >= policy.max_deliveries => Admission::Refused(Ending::OutOfDeliveries),
+        None if progress.deliveries() >= policy.max_deliveries || progress.vanished >= policy.max_crashes => {
+            Admission::Refused(Ending::OutOfDeliveries)
+        }
         None => Admission::Handler,
     }
 }

@@ -20,8 +20,10 @@ pub(crate) enum Ending {
     },
     FailedPermanently(String),
     Unacked,
-    /// Given back at shutdown. It keeps its place, and nothing is counted.
+    /// Given back unfinished. It keeps its place, and nothing is counted.
     HandedBack,
+    /// The handler knew that its lease was lost. It keeps its place, and counts as if its holder had vanished.
+    LeaseLost,
     /// Put off before any handler ran. Nothing is counted.
     Deferred(Duration),
     Undecodable(String),
@@ -125,11 +127,11 @@ pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -
             Unacked::Retry => case.with_error("the handler did not use its Ack".into()).retry(None, chance),
             Unacked::Discard => case.move_on(Effect::Discarded, None),
         },
-        Ending::HandedBack => Verdict {
-            effect: Effect::HandedBack,
-            next: Some((When::At(case.due), case.progress)),
-            park: None,
-        },
+        Ending::HandedBack => case.hand_back(),
+        Ending::LeaseLost => {
+            case.progress.count_vanished(1);
+            case.hand_back()
+        }
         Ending::Deferred(delay) => case.wait(Effect::Deferred, delay),
         Ending::Undecodable(error) => case.leave_for_a_newer_instance(error),
         Ending::Damaged(error) => case.with_error(error).park(Reason::Damaged),
@@ -216,6 +218,10 @@ impl Case<'_> {
         }
         self.progress.given_up = Some(GivenUp { reason, vanished: 0 });
         self.wait(Effect::GivenUp, Duration::ZERO)
+    }
+
+    fn hand_back(self) -> Verdict {
+        Verdict { effect: Effect::HandedBack, next: Some((When::At(self.due), self.progress)), park: None }
     }
 
     fn wait(mut self, effect: Effect, delay: Duration) -> Verdict {

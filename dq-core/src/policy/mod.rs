@@ -36,6 +36,8 @@ pub(crate) struct Policy {
     pub renewals: u32,
     pub renew_after: Duration,
     pub max_deliveries: u32,
+    /// How many holders may vanish.
+    pub max_crashes: u32,
     pub retry_segments: bool,
     pub unacked: Unacked,
     pub undecodable_every: Duration,

@@ -18,6 +18,7 @@ fn policies() -> impl Strategy<Value = Policy> {
             renewals,
             renew_after: Duration::from_secs(30),
             max_deliveries,
+            max_crashes: max_deliveries,
             retry_segments,
             unacked,
             undecodable_every: Duration::from_secs(30),

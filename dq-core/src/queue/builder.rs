@@ -47,7 +47,8 @@ impl QueueBuilder {
         compression: Compression,
         /// The largest payload in bytes, when sent and when unpacked. The default is 1 MiB.
         max_payload: usize,
-        /// How long a call to the store may take, repeats included, before it fails. The default is 5 s.
+        /// How long a call to the store may take, repeats included, before it fails. Waiting behind other calls
+        /// that the store answers does not count. The default is 5 s.
         store_timeout: Duration,
     }
 

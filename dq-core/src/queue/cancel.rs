@@ -76,7 +76,7 @@ impl IntoFuture for CancelBuilder {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let (topic, id) = self.address?;
-            let operation = self.queue.begin(&topic, Some(&id)).await?;
+            let mut operation = self.queue.begin(&topic, Some(&id)).await?;
             Ok(Cancelled::of(operation.remove(Shelf::Live, Remove::new(id)).await?))
         })
     }

@@ -106,9 +106,25 @@ impl Queue {
         shelf: Shelf,
         page: &PageRequest,
     ) -> Result<Page<Message<A::Payload>>> {
-        let Timed { now, value: page } = self.records(&topic.topic_name()?, shelf, page).await?;
-        let message = |record| Message::new(record, now, self.0.max_payload, A::Codec::decode);
-        Ok(Page::new(page.items.into_iter().map(message).collect(), page.next))
+        let (topic, mut request) = (topic.topic_name()?, bounded(page));
+        loop {
+            let Timed { now, value: page } = self.records(&topic, shelf, &request).await?;
+            let (mut messages, mut unpacked) = (Vec::new(), 0);
+            let mut records = page.items.into_iter();
+            // A store that overran the limit on records would be asked the same again for ever.
+            while (unpacked < request.max_bytes || !(1..request.limit).contains(&messages.len()))
+                && let Some(record) = records.next()
+            {
+                let message = Message::new(record, now, self.0.max_payload, A::Codec::decode);
+                unpacked += message.bytes().len();
+                messages.push(message);
+            }
+            if records.len() == 0 {
+                return Ok(Page::new(messages, page.next));
+            }
+            // The store counted compressed bytes. Only it can make a cursor, so ask for as many as fit unpacked.
+            request.limit = messages.len();
+        }
     }
 
     pub(super) async fn records(

@@ -144,7 +144,7 @@ impl Queue {
     }
 
     pub(super) async fn remove_copy(&self, topic: &TopicName, remove: Remove) -> Result<bool> {
-        let operation = self.begin(topic, Some(&remove.id)).await?;
+        let mut operation = self.begin(topic, Some(&remove.id)).await?;
         Ok(matches!(operation.remove(Shelf::Parked, remove).await?, Removed::Deleted { .. }))
     }
 }

@@ -67,7 +67,7 @@ impl RepeatBuilder {
     async fn run(self) -> Result<Receipt> {
         let (queue, draft, id) = (self.send.queue, self.send.draft?, self.id?);
         let body = draft.body(&queue)?;
-        let operation = queue.begin(&draft.topic, Some(&id)).await?;
+        let mut operation = queue.begin(&draft.topic, Some(&id)).await?;
         loop {
             let reply = operation.get(Shelf::Live, &id).await?;
             let (mut condition, mut under_way) = (Condition::IfAbsent, None);

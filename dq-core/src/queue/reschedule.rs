@@ -88,7 +88,7 @@ impl RescheduleBuilder {
     async fn run(self) -> Result<Rescheduled> {
         let (queue, (topic, id)) = (self.queue, self.address?);
         let due = self.due.checked(&queue)?;
-        let operation = queue.begin(&topic, Some(&id)).await?;
+        let mut operation = queue.begin(&topic, Some(&id)).await?;
         loop {
             let reply = operation.get(Shelf::Live, &id).await?;
             let Some(record) = reply.value else { return Ok(Rescheduled::NotFound) };

@@ -127,20 +127,20 @@ impl SendBuilder {
 
     async fn run(self) -> Result<Receipt> {
         let draft = self.draft?;
-        let operation = self.queue.begin(&draft.topic, draft.id.as_ref()).await?;
+        let mut operation = self.queue.begin(&draft.topic, draft.id.as_ref()).await?;
         match draft.into_write(&self.queue).await? {
             Write::Put(put) => {
                 let receipt = Receipt::of_put(put.id.clone(), operation.put(put).await?)?;
                 receipt.count(&operation.outbox.meter);
                 Ok(receipt)
             }
-            Write::Nothing(receipt, remove) => remove_outdated(&operation, receipt, remove).await,
+            Write::Nothing(receipt, remove) => remove_outdated(&mut operation, receipt, remove).await,
         }
     }
 }
 
 pub(super) async fn remove_outdated(
-    operation: &Operation,
+    operation: &mut Operation,
     receipt: Receipt,
     remove: Option<Remove>,
 ) -> Result<Receipt> {

@@ -122,7 +122,7 @@ async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Receipts {
             let result = match in_flight {
                 InFlight::Ended(result) => result,
                 InFlight::Put { id, pending, outbox, deadline } => {
-                    let answer = pending.answer(client, deadline).await.map_err(Error::from);
+                    let answer = pending.answer(&outbox.puts, deadline).await.map_err(Error::from);
                     answer
                         .and_then(|answer| Receipt::of_put(id, answer))
                         .inspect(|receipt| receipt.count(&outbox.meter))
@@ -150,7 +150,7 @@ async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> 
     let draft = draft?;
     let (in_flight, entry) = gathered
         .during(async {
-            let operation = queue.begin(&draft.topic, draft.id.as_ref()).await?;
+            let mut operation = queue.begin(&draft.topic, draft.id.as_ref()).await?;
             match draft.into_write(&queue).await? {
                 Write::Put(put) => {
                     let id = put.id.clone();
@@ -159,7 +159,7 @@ async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> 
                     Ok::<_, Error>((InFlight::Put { id, pending, outbox, deadline }, Some(entry)))
                 }
                 Write::Nothing(receipt, remove) => {
-                    Ok((InFlight::Ended(remove_outdated(&operation, receipt, remove).await), None))
+                    Ok((InFlight::Ended(remove_outdated(&mut operation, receipt, remove).await), None))
                 }
             }
         })

@@ -11,6 +11,8 @@ use crate::{Backoff, Error, Headers, NodeId, Result};
 const SHORTEST: Duration = Duration::from_millis(10);
 const HOUR: Duration = Duration::from_hours(1);
 const YEAR: Duration = Duration::from_hours(365 * 24);
+/// The default `max_deliveries`. Larger budgets of retries and renewals raise it, but allow no more crashes.
+const DEFAULT_DELIVERIES: u32 = 20;
 /// Leaves room in a node's id for its random part.
 const MAX_NODE_NAME: usize = 180;
 
@@ -99,7 +101,7 @@ pub(crate) struct RouteConfig {
 impl RouteConfig {
     pub(crate) fn new(settings: &TopicSettings, has_final_handler: bool) -> Result<Self> {
         let (retries, renewals) = (settings.retries.unwrap_or(3), settings.renewals.unwrap_or(3));
-        let enough_deliveries = retries.saturating_add(renewals).saturating_add(1).max(20);
+        let enough_deliveries = retries.saturating_add(renewals).saturating_add(1).max(DEFAULT_DELIVERIES);
         let max_deliveries = settings.max_deliveries.unwrap_or(enough_deliveries);
         let retry_after = settings.retry_after.clone().unwrap_or(Backoff::fixed(Duration::from_secs(3)));
         retry_after.check()?;
@@ -116,6 +118,7 @@ impl RouteConfig {
                 renewals,
                 renew_after: settings.renew_after.unwrap_or(Duration::from_secs(30)),
                 max_deliveries: within("max_deliveries", max_deliveries, 1..=u32::MAX)?,
+                max_crashes: settings.max_deliveries.unwrap_or(DEFAULT_DELIVERIES),
                 retry_segments: settings.retry_segments.unwrap_or(false),
                 unacked: settings.unacked.unwrap_or_default(),
                 undecodable_every: within("undecodable_every", undecodable_every, SHORTEST..=YEAR)?,

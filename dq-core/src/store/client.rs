@@ -90,6 +90,12 @@ impl Client {
         self.outages.last_error().map_or_else(|| self.no_answer(), StoreError::interrupted)
     }
 
+    /// The error for an operation that ran out of time after the store had found its record locked.
+    pub(crate) fn still_locked(&self) -> StoreError {
+        let locked = || StoreError::unavailable("the message stayed locked, probably by an open transaction");
+        self.outages.last_error().map_or_else(locked, StoreError::unavailable)
+    }
+
     /// Whether the store's latest word was an answer, and came within the last timeout.
     pub(crate) fn is_answering(&self) -> bool {
         self.outages.answered_within(self.timeout)

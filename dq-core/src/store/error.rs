@@ -69,6 +69,11 @@ impl StoreError {
         Self { source: Some(Arc::new(source)), ..self }
     }
 
+    /// The error given to [`with_source`](Self::with_source), to downcast to the driver's type.
+    pub fn driver_error(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+
     /// Whether the same call may succeed later.
     pub fn is_transient(&self) -> bool {
         self.kind == Kind::Transient
@@ -96,7 +101,10 @@ impl fmt::Display for StoreError {
 }
 
 impl std::error::Error for StoreError {
+    /// The first of the driver's causes after those that the message quotes, so that a report shows each once.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.source.as_deref().map(|source| source as _)
+        let causes = std::iter::successors(self.driver_error(), |&cause| cause.source());
+        let last_quoted = causes.filter(|cause| self.message.contains(&cause.to_string())).last();
+        last_quoted.map_or(self.driver_error(), |cause| cause.source())
     }
 }

@@ -20,12 +20,23 @@ pub struct Put {
     pub state: Bytes,
     /// When to write it.
     pub condition: Condition,
+    /// A worker needs it written to finish a message that is already stored, so a store that refuses puts for lack of
+    /// room should still take it. It is the same for all puts of a call, and any other store can ignore it.
+    pub even_when_full: bool,
 }
 
 impl Put {
     /// A put with an empty state that always writes.
     pub fn new(id: Id, stamp: Stamp, due: When, body: Bytes) -> Self {
-        Self { id, stamp, due, body, state: Bytes::new(), condition: Condition::Always }
+        Self {
+            id,
+            stamp,
+            due,
+            body,
+            state: Bytes::new(),
+            condition: Condition::Always,
+            even_when_full: false,
+        }
     }
 
     /// Sets the state.
@@ -38,6 +49,12 @@ impl Put {
     #[must_use]
     pub fn with_condition(self, condition: Condition) -> Self {
         Self { condition, ..self }
+    }
+
+    /// Sets [`even_when_full`](Self::even_when_full).
+    #[must_use]
+    pub fn with_even_when_full(self, even_when_full: bool) -> Self {
+        Self { even_when_full, ..self }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Accounting for the store's answer to a settlement.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -74,6 +75,9 @@ impl Decision {
         let result = match result {
             Ok(Answered { answer: Settled::Applied, .. }) => {
                 station.tally.settled(self.effect);
+                if self.effect == Effect::HandedBack && station.shared.stopping.is_cancelled() {
+                    station.tally.handed_back_at_shutdown.fetch_add(1, Relaxed);
+                }
                 self.log();
                 self.look_again();
                 Ok(())

@@ -136,6 +136,7 @@ impl Dispatcher {
             leased,
             envelope,
             progress,
+            body_len: record.body.len(),
             due: record.due,
             claimed_at: haul.now,
             lost_a_holder,

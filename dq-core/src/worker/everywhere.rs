@@ -42,7 +42,7 @@ pub(super) async fn fan_out(original: Original, nodes: Option<&[Node]>) -> Optio
         let (origin, unknown) = (Some(job.id().clone()), job.progress.unknown.clone());
         let copy = Progress { origin, pinned: Some(node.clone()), unknown, ..Progress::default() };
         let put = Put::new(id, station.queue().0.entropy.stamp(), When::At(job.due), body.clone());
-        put.with_state(encode_state(&copy)).with_condition(Condition::IfAbsent)
+        put.with_state(encode_state(&copy)).with_condition(Condition::IfAbsent).with_even_when_full(true)
     });
     let store =
         |put: Put| async { station.queue().begin(station.topic(), Some(&put.id)).await?.put(put).await };

@@ -24,6 +24,8 @@ pub(super) struct Job {
     pub leased: Leased,
     pub envelope: Envelope,
     pub progress: Progress,
+    /// The size of its body as stored.
+    pub body_len: usize,
     pub due: Timestamp,
     pub claimed_at: Timestamp,
     /// Its last holder vanished, so it is late already.

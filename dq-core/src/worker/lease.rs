@@ -26,6 +26,8 @@ pub(crate) struct Hold {
     lease: Duration,
     grip: Mutex<Grip>,
     lost: AtomicBool,
+    /// The handler has learnt of the loss, so it may have stopped half-way.
+    was_told: AtomicBool,
     on_loss: Notify,
 }
 
@@ -46,15 +48,28 @@ enum Phase {
 
 impl Hold {
     /// Reads the clock too, since a handler that blocks its thread may keep the task that notes losses from running.
-    pub(crate) fn is_lost(&self) -> bool {
+    pub(super) fn is_lost(&self) -> bool {
         let grip = self.grip.lock();
         self.lost.load(SeqCst) || (grip.phase != Phase::Over && grip.since.elapsed() >= self.lease)
     }
 
-    pub(crate) async fn lost(&self) {
+    /// Answers the handler's question whether the lease is lost, and remembers a yes.
+    pub(crate) fn tell_if_lost(&self) -> bool {
+        let is_lost = self.is_lost();
+        self.was_told.fetch_or(is_lost, SeqCst);
+        is_lost
+    }
+
+    pub(super) fn was_told(&self) -> bool {
+        self.was_told.load(SeqCst)
+    }
+
+    /// Tells the handler as soon as the lease is lost.
+    pub(crate) async fn tell_when_lost(&self) {
         let on_loss = self.on_loss.notified();
-        if !self.is_lost() {
+        if !self.tell_if_lost() {
             on_loss.await;
+            self.was_told.store(true, SeqCst);
         }
     }
 
@@ -97,8 +112,8 @@ impl Leases {
         is_series: bool,
     ) -> Leased {
         let grip = Mutex::new(Grip { since: claim_sent, phase: Phase::Holding });
-        let hold =
-            Arc::new(Hold { id, token, is_series, lease, grip, lost: false.into(), on_loss: Notify::new() });
+        let (lost, was_told, on_loss) = Default::default();
+        let hold = Arc::new(Hold { id, token, is_series, lease, grip, lost, was_told, on_loss });
         let mut holds = self.holds.lock();
         if holds.is_empty() {
             self.first_added.notify_one();

@@ -64,10 +64,10 @@ fn span_of(job: &Job) -> Span {
 
 fn conclude(job: Box<Job>, ending: Result<Ending, Cut>) {
     match ending {
-        Ok(ending) => job.settle(ending, None),
+        Ok(ending) => job.conclude(ending, None),
         // Walking an error's causes runs the application's code too.
         Err(Cut::Failed(error)) => {
-            job.settle(panics::catch(|| ending_of(&error)).unwrap_or_else(Ending::failed), None)
+            job.conclude(panics::catch(|| ending_of(&error)).unwrap_or_else(Ending::failed), None)
         }
         Err(Cut::Aborted) if job.station().shared.config.hand_back => job.settle(Ending::HandedBack, None),
         Err(Cut::Aborted) => job.station().tally.abandoned(),
@@ -163,13 +163,13 @@ async fn run_manual(station: &Station, job: Box<Job>, handler: &Erased<Ack, ()>)
             cut = &mut cut => break Err(cut),
         }
         if !ack_is_out && handler.is_none() {
-            return job.settle(Ending::Unacked, None);
+            return job.conclude(Ending::Unacked, None);
         }
     };
     // An Ack that was used at the last moment still decides.
     ack_used.close();
     match used.or_else(|cut| ack_used.try_recv().map_err(|_| cut)) {
-        Ok(Used { ending, confirm }) => job.settle(ending, Some(confirm)),
+        Ok(Used { ending, confirm }) => job.conclude(ending, Some(confirm)),
         Err(cut) => {
             drop(handler);
             return conclude(job, Err(cut));

@@ -34,7 +34,7 @@ async fn follow(
     change: impl Fn(&Model, Progress) -> Option<(When, Progress)>,
 ) -> Result<Settled, StoreError> {
     let queue = station.queue();
-    let operation = queue.begin(station.topic(), Some(&hold.id)).await?;
+    let mut operation = queue.begin(station.topic(), Some(&hold.id)).await?;
     loop {
         let record = operation.get(Shelf::Live, &hold.id).await?.value;
         let Some(record) = record.filter(|record| record.lease.is_none()) else { return Ok(Settled::Stale) };
@@ -48,7 +48,8 @@ async fn follow(
             Some((due, progress)) => {
                 let put = Put::new(hold.id.clone(), queue.0.entropy.stamp(), due, record.body.clone())
                     .with_state(encode_state(&progress))
-                    .with_condition(Condition::IfUnchanged(record.version()));
+                    .with_condition(Condition::IfUnchanged(record.version()))
+                    .with_even_when_full(true);
                 operation.put(put).await? != PutResult::Changed
             }
             None => {

@@ -13,12 +13,32 @@ use crate::message::wire::encode_state;
 use crate::message::{Model, Progress};
 use crate::policy::{Effect, Ending, Verdict};
 use crate::store::{Action, ParkedCopy, Settlement};
-use crate::{Id, NodeId};
+use crate::{Error, Id, NodeId};
 
 /// A shorter lease might end while its acknowledgement waits for others.
 const ROOMY_LEASE: Duration = Duration::from_secs(1);
 
 impl Job {
+    /// Settles it by what its handler did, unless an interruption changes what that means.
+    pub(super) fn conclude(self: Box<Self>, ending: Ending, mut confirm: Option<Confirm>) {
+        let (hold, station) = (self.hold(), self.station());
+        let ending = match ending {
+            Ending::HandedBack if station.shared.stopping.is_cancelled() || hold.is_lost() => ending,
+            Ending::HandedBack => Ending::Renew(None),
+            _ if hold.was_told() => {
+                if let Some(confirm) = confirm.take() {
+                    let _ = confirm.send(Err(Error::LeaseLost));
+                }
+                Ending::LeaseLost
+            }
+            ending => ending,
+        };
+        if hold.was_told() {
+            hold.lose(station);
+        }
+        self.settle(ending, confirm);
+    }
+
     pub(super) fn settle(self: Box<Self>, ending: Ending, confirm: Option<Confirm>) {
         let kept_ending = self.hold().is_series.then(|| ending.clone());
         let Verdict { effect, next, park } = self.decide(&self.envelope.model, ending);
@@ -85,6 +105,8 @@ impl Job {
             _quarantine: quarantine,
         };
         let station = self.station().clone();
+        // Redis rewrites a body to change its state, and Postgres deletes a large one chunk by chunk.
+        let moved = self.body_len * (1 + usize::from(settlement.park.is_some() && next_due.is_some()));
         let settling = match kept_ending {
             Some(ending) => {
                 self.leased.let_go();
@@ -96,6 +118,6 @@ impl Job {
             }
         };
         let lane = if effect == Effect::HandedOff { &station.hand_offs } else { &station.settlements };
-        lane.submit([Entry::new(settlement, settling, station.client().deadline())]);
+        lane.submit([Entry::new(settlement, settling, station.client().deadline()).moving(moved)]);
     }
 }

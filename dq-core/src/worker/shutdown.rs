@@ -10,7 +10,6 @@ use tokio_util::task::TaskTracker;
 use super::dispatch::{Dispatcher, Haul};
 use super::peers::RECENT;
 use super::station::{Shared, Station};
-use crate::policy::Effect;
 use crate::store::{MAX_BATCH, Scope, Timed};
 
 const BETWEEN_LAST_LOOKS: Duration = Duration::from_millis(50);
@@ -60,7 +59,7 @@ pub(super) async fn await_and_run(
     let stuck = sum(|station| station.slots.running().min(station.slots.held()) as u64);
     let unanswered = sum(|station| station.slots.held() as u64).saturating_sub(stuck);
     let report = ShutdownReport {
-        handed_back: sum(|station| station.tally.count(Effect::HandedBack)),
+        handed_back: sum(|station| station.tally.handed_back_at_shutdown.load(Relaxed)),
         abandoned: sum(|station| station.tally.abandoned.load(Relaxed)) + stuck,
         unconfirmed: sum(|station| station.tally.unconfirmed.load(Relaxed)) - unconfirmed_before + unanswered,
     };

@@ -23,6 +23,7 @@ pub(super) struct Tally {
     pub lost_leases: AtomicU64,
     pub unconfirmed: AtomicU64,
     pub abandoned: AtomicU64,
+    pub handed_back_at_shutdown: AtomicU64,
     errors: Mutex<[Option<StoreError>; 2]>,
 }
 
@@ -36,6 +37,7 @@ impl Tally {
             lost_leases,
             unconfirmed,
             abandoned,
+            handed_back_at_shutdown: AtomicU64::new(0),
             errors,
         }
     }

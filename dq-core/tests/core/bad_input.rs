@@ -170,7 +170,7 @@ async fn a_codec_that_fails_or_panics_gives_an_error_with_its_cause() {
     assert_refused(&rig, rig.queue.send(&topic, &1), &["cannot encode", "the codec panicked: no bytes"])
         .await;
     let error = rig.queue.send(&topic, &1).await.unwrap_err();
-    assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "the codec panicked: no bytes");
+    assert!(matches!(error, Error::Encode(cause) if cause.to_string() == "the codec panicked: no bytes"));
 
     rig.send("a").await.unwrap();
     assert_says(
@@ -178,7 +178,7 @@ async fn a_codec_that_fails_or_panics_gives_an_error_with_its_cause() {
         &["cannot decode", "no number"],
     );
     let error = rig.queue.get(&Topic::<u8>::new("jobs"), "a").await.unwrap().unwrap().payload().unwrap_err();
-    assert!(std::error::Error::source(&error).unwrap().is::<serde_json::Error>());
+    assert!(matches!(error, Error::Decode(cause) if cause.is::<serde_json::Error>()));
 }
 
 #[tokio::test(start_paused = true)]

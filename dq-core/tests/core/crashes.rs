@@ -71,7 +71,7 @@ async fn kill_between_occurrences() {
 async fn keep_restarting(rig: &Rig, route: impl Fn() -> HandlerRoute<String>) {
     let mut worker = rig.start_faulty(route()).await;
     let mut crashes = 0;
-    while rig.elapsed() < 3_600_000 && rig.live().await > 0 {
+    while rig.elapsed() < 3_600_000 && crashes < 40 && rig.live().await > 0 {
         tokio::time::sleep(ms(5)).await;
         if rig.times_of("hang").len() > crashes {
             crashes += 1;
@@ -90,6 +90,18 @@ async fn message_that_kills_the_process() {
     assert_eq!((rig.times_of("hang").len(), rig.live().await), (20, 0));
     assert_eq!(rig.reasons().await, [Reason::LeaseExpired]);
     assert_eq!(rig.parked().await[0].message.id().as_str(), "hang");
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_budgets_allow_no_more_crashes_unless_max_deliveries_is_set() {
+    for (max_deliveries, crashes) in [(None, 20), (Some(25), 25)] {
+        let rig = Rig::new();
+        rig.send("hang").await.unwrap();
+        let route = || rig.route().lease(ms(300)).renewals(u32::MAX).retries(50);
+        keep_restarting(&rig, || max_deliveries.into_iter().fold(route(), HandlerRoute::max_deliveries))
+            .await;
+        assert_eq!((rig.runs().len(), rig.reasons().await), (crashes, vec![Reason::LeaseExpired]));
+    }
 }
 
 #[tokio::test(start_paused = true)]

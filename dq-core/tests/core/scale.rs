@@ -57,3 +57,43 @@ async fn cancel_at_depth() {
     rig.start(rig.route()).await.idle().await;
     assert_eq!((rig.runs().len(), rig.times_of("ok 500")), (997, vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_settles_no_more_bodies_than_its_byte_limit() {
+    let megabyte = " ".repeat(1_000_000);
+    for (payload, parked, left) in [("fail", 60, 0), ("hang", 0, 60), ("ok", 0, 0)] {
+        let rig = Rig::new();
+        let sends = (0..60).map(|_| rig.queue.send(&JOBS, &format!("{payload}{megabyte}")));
+        rig.queue.send_all(sends).await.into_result().unwrap();
+        // The calls together take longer than `store_timeout`, except for the hand-backs, which a shutdown bounds.
+        let latency = if payload == "hang" { ms(10) } else { ms(500) };
+        let (queue, tricks) = rig.tampered(Tricks { latency, ..Tricks::default() });
+        let route = JOBS.handle(async |job| match job.trim_end() {
+            "fail" => bail!("told to fail"),
+            "hang" => std::future::pending().await,
+            _ => Ok(()),
+        });
+        let worker = start(&queue, route.concurrency(100).retries(0).lease(secs(100))).await;
+        rig.until(20_000).await;
+        assert!(worker.shutdown_now().await.is_clean());
+        assert_eq!(tricks.lock().settles.iter().max(), Some(&4), "{payload}");
+        let stats = rig.queue.stats(&JOBS).await.unwrap();
+        assert_eq!([stats.parked, stats.due, stats.running], [parked, left, 0], "{payload}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_is_bounded_by_its_unpacked_size() {
+    let queue = Queue::builder(MemoryStore::new()).compression(Compression::Lz4).build().unwrap();
+    let megabyte = "x".repeat(1 << 20);
+    queue.send_all((0..10).map(|n| queue.send(&JOBS, &megabyte).id(n))).await.into_result().unwrap();
+
+    let (mut request, mut pages) = (PageRequest::first(1000), Vec::new());
+    loop {
+        let page = queue.list(&JOBS, &request).await.unwrap();
+        pages.push(page.items.iter().map(|message| message.id().to_string()).collect::<String>());
+        let Some(cursor) = page.next else { break };
+        request = request.after(cursor);
+    }
+    assert_eq!(pages, ["0123", "4567", "89"]);
+}

@@ -233,3 +233,47 @@ async fn leads_are_sent_in_batches() {
     queue.send_all((0..1000).map(remind)).await.into_result().unwrap();
     assert!(tricks.lock().calls < 20, "{} calls", tricks.lock().calls);
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_an_ids_turn_uses_no_time_while_the_store_answers() {
+    let rig = Rig::new();
+    let (queue, _) = rig.tampered(Tricks { latency: ms(20), ..Tricks::default() });
+    let sends = join_all((0..1000).map(|n| queue.send(&JOBS, &n.to_string()).id("a").into_future())).await;
+    assert_eq!(sends.iter().filter(|sent| sent.is_err()).count(), 0);
+    assert_eq!(rig.get("a").await.unwrap().payload().unwrap(), "999");
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_parked_copies_of_one_id_are_swept_over_a_slow_link() {
+    let rig = Rig::new();
+    let worker = rig.start(rig.route().retries(0)).await;
+    for _ in 0..400 {
+        rig.send("fail").await.unwrap();
+        worker.idle().await;
+    }
+    worker.shutdown().await;
+    let (queue, _) = rig.tampered(Tricks { latency: ms(20), ..Tricks::default() });
+    let swept = queue.replay_all(&JOBS).await.unwrap();
+    assert_eq!((swept.done, swept.skipped), (1, 399));
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_call_or_for_room_uses_no_time_while_the_store_answers() {
+    let rig = Rig::new();
+    let (queue, _) = rig.tampered(Tricks { latency: secs(1), ..Tricks::default() });
+    let megabyte = "x".repeat(1 << 20);
+    let sends = join_all((0..80).map(|_| queue.send(&JOBS, &megabyte).into_future())).await;
+    assert_eq!((sends.iter().filter(|sent| sent.is_ok()).count(), rig.live().await), (80, 80));
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_who_wait_for_a_locked_id_are_told_that_it_is_locked() {
+    for latency in [ms(0), ms(20), ms(700)] {
+        let rig = Rig::new();
+        let (queue, _) = rig.tampered(Tricks { locked: Some("a"), latency, ..Tricks::default() });
+        for sent in join_all((0..100).map(|_| send(&queue, "a").into_future())).await {
+            assert_says(sent, &["locked"]);
+        }
+        assert!(rig.elapsed() <= 6000, "took {}", rig.elapsed());
+    }
+}
