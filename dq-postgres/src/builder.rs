@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use dq_core::store::{Fence, Namespace};
-use dq_core::{Error, Result};
-use sqlx::Connection;
+use dq_core::{Error, Result, StoreError};
+use sqlx::{Connection, PgConnection};
 
 use crate::calls::Statements;
 use crate::connections::Connections;
+use crate::error;
 use crate::hints::Hints;
 use crate::postgres_store::{Inner, PostgresStore};
 use crate::schema::{Schema, SchemaMode};
 use crate::server::{CONNECT_TIMEOUT, Server};
-use crate::start::Start;
+use crate::upgrade::{Release, Upgrader};
 use crate::url::BadUrl;
 
 const MAX_CONNECTIONS_PER_KIND: usize = 100;
@@ -123,11 +124,15 @@ impl PostgresStoreBuilder {
         Self { connections_per_kind: connections, ..self }
     }
 
-    /// Connects, and sees to the schema.
+    /// Connects, and installs or upgrades the schema if the [`SchemaMode`] allows. It never waits for an index.
     ///
     /// It fails at once, naming the cause, on a bad setting, a server that can't be reached or refuses the
-    /// credentials, or a schema that a newer version of dq has upgraded.
+    /// credentials, or a schema whose layout is too new for this version of dq.
     pub async fn connect(self) -> Result<PostgresStore> {
+        self.connect_as(Release::CURRENT).await
+    }
+
+    pub(crate) async fn connect_as(self, release: &'static Release) -> Result<PostgresStore> {
         let Self { server, listen, namespace, schema_mode, durability, connections_per_kind, .. } = self;
         let (connect_timeout, timeout) = (self.connect_timeout, self.response_timeout);
         let server = server.map_err(|bad| bad.given_as("url"))?.with_connect_timeout(connect_timeout);
@@ -153,19 +158,21 @@ impl PostgresStoreBuilder {
             Listen::Never => None,
         };
 
-        let start = Start { schema: &schema, timeout };
         let mut first = server.connect().await?;
-        start.check_server(&mut first).await?;
+        check_version(&mut first, &schema, timeout).await?;
         // Behind a pooler that mixes up prepared statements, the second connection meets those of the first.
         let mut second = server.connect().await?;
-        start.check_server(&mut second).await?;
-        start.see_to_schema(&mut first, schema_mode).await?;
+        check_version(&mut second, &schema, timeout).await?;
+        let upgrader = Upgrader::new(server.clone(), schema.clone(), release, schema_mode, timeout);
+        let upgrade = upgrader.start(&mut first).await?;
 
         let connections = Connections::new(server, schema.clone(), timeout, connections_per_kind);
         connections.keep(second);
         connections.keep(first);
         Ok(PostgresStore::new(Inner {
-            statements: Statements::new(&schema),
+            statements: Statements::current(&schema),
+            version_1_statements: Statements::version_1(&schema),
+            upgrade,
             hints: listener.map(|server| Hints::new(server, schema.channel(), timeout)),
             connections,
             fence: Fence::new(),
@@ -173,5 +180,17 @@ impl PostgresStoreBuilder {
             schema_mode,
             durability,
         }))
+    }
+}
+
+async fn check_version(
+    connection: &mut PgConnection,
+    schema: &Schema,
+    limit: Duration,
+) -> Result<(), StoreError> {
+    let ask = sqlx::query_scalar("SELECT current_setting('server_version_num')::integer / 10000");
+    match error::within(schema, limit, ask.fetch_one(connection)).await? {
+        13_i32.. => Ok(()),
+        major => Err(StoreError::refused(format_args!("dq needs Postgres 13 or later, and this is {major}"))),
     }
 }

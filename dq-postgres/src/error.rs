@@ -1,4 +1,6 @@
 //! The driver's errors as [`StoreError`]s.
+//!
+//! Each message holds its cause. The driver's error is not attached as a source, since it repeats that cause twice.
 
 use std::error::Error as _;
 use std::fmt;
@@ -31,7 +33,7 @@ pub(crate) fn cannot_connect(server: &Server, cause: sqlx::Error) -> StoreError 
         _ => (false, cause.to_string()),
     };
     let message = format!("cannot connect to Postgres at {server}: {why}");
-    if transient { StoreError::unavailable(message) } else { StoreError::refused(message) }.with_source(cause)
+    if transient { StoreError::unavailable(message) } else { StoreError::refused(message) }
 }
 
 /// A statement failed.
@@ -40,7 +42,6 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
         return match cause {
             sqlx::Error::Io(ref io) => {
                 StoreError::interrupted(format_args!("lost the connection to Postgres: {io}"))
-                    .with_source(cause)
             }
             cause => unreadable(cause),
         };
@@ -49,24 +50,27 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
     let message = format!("Postgres: {why} (SQLSTATE {code})");
     match (code, code.get(..2).unwrap_or_default()) {
         ("DQ001", _) => StoreError::refused(format_args!("cannot use the schema {name:?}: {why}")),
-        ("3F000", _) => return not_installed(schema),
-        ("42883", _) if why.contains(".clock(") => return not_installed(schema),
+        ("3F000", _) => not_installed(schema),
+        ("42883", _) if why.contains(".clock(") => not_installed(schema),
+        ("42883", _) if why.contains(&format!("{name}.")) => {
+            StoreError::unavailable(message).with_source(LacksRoutine)
+        }
+        ("55P03", _) => StoreError::unavailable(format_args!(
+            "a table or row stayed locked, probably by an open transaction; {message}"
+        )),
         ("26000" | "42P05", _) => StoreError::refused(format_args!(
             "{message}; a pooler in transaction mode must support prepared statements, \
              as PgBouncer does from 1.21 with max_prepared_statements above 0"
         )),
-        // A call that was overtaken, a deadlock or a lock that was not granted, a standby, or a server short of memory.
-        ("DQ002" | "40001" | "40P01" | "55P03" | "25006" | "53200" | "53300", _) => {
-            StoreError::unavailable(message)
-        }
-        // These can also strike after the commit.
+        // A call that was overtaken, a deadlock, a standby, or a server short of memory.
+        ("DQ002" | "40001" | "40P01" | "25006" | "53200" | "53300", _) => StoreError::unavailable(message),
+        // These can also come after the commit.
         (_, "08" | "57") => StoreError::interrupted(message),
         _ if is_fatal(report) => StoreError::interrupted(message),
         (_, "54" | "58" | "XX") => StoreError::broken(message),
         (_, "22" | "23") => StoreError::rejected(message),
         _ => StoreError::refused(message),
     }
-    .with_source(cause)
 }
 
 fn is_fatal(report: &PgDatabaseError) -> bool {
@@ -77,6 +81,20 @@ fn is_fatal(report: &PgDatabaseError) -> bool {
 pub(crate) fn spoils_connection(error: &sqlx::Error) -> bool {
     reported(error)
         .is_none_or(|report| is_fatal(report) || matches!(report.code(), "25006" | "26000" | "42P05"))
+}
+
+pub(crate) fn is_lock_timeout(error: &sqlx::Error) -> bool {
+    reported(error).is_some_and(|report| report.code() == "55P03")
+}
+
+/// Gives a statement `limit` to answer.
+pub(crate) async fn within<T>(
+    schema: &Schema,
+    limit: Duration,
+    statement: impl Future<Output = sqlx::Result<T>>,
+) -> Result<T, StoreError> {
+    let answer = tokio::time::timeout(limit, statement).await.map_err(|_| no_answer(limit))?;
+    answer.map_err(|cause| call_failed(schema, cause))
 }
 
 pub(crate) fn no_answer(limit: Duration) -> StoreError {
@@ -106,4 +124,19 @@ pub(crate) fn not_installed(schema: &Schema) -> StoreError {
 
 pub(crate) fn is_not_installed(error: &StoreError) -> bool {
     error.source().is_some_and(|source| source.is::<NotInstalled>())
+}
+
+#[derive(Debug)]
+struct LacksRoutine;
+
+impl fmt::Display for LacksRoutine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the schema is older than it was when the store connected")
+    }
+}
+
+impl std::error::Error for LacksRoutine {}
+
+pub(crate) fn lacks_routine(error: &StoreError) -> bool {
+    error.source().is_some_and(|source| source.is::<LacksRoutine>())
 }

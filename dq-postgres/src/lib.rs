@@ -39,6 +39,10 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+// Lets unit tests share the helpers in `tests/`.
+#[cfg(test)]
+extern crate self as dq_postgres;
+
 mod builder;
 mod calls;
 mod connections;
@@ -47,8 +51,8 @@ mod hints;
 mod postgres_store;
 mod schema;
 mod server;
-mod start;
 mod transaction;
+mod upgrade;
 mod url;
 
 pub use dq_core::*;
@@ -56,5 +60,5 @@ pub use sqlx;
 
 pub use crate::builder::{Durability, PostgresStoreBuilder};
 pub use crate::postgres_store::PostgresStore;
-pub use crate::schema::{SchemaMode, schema_sql};
+pub use crate::schema::{SchemaMode, concurrent_schema_sql, schema_sql};
 pub use crate::transaction::InTransaction;

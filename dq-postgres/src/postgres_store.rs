@@ -18,6 +18,7 @@ use crate::error;
 use crate::hints::Hints;
 use crate::schema::{Schema, SchemaMode};
 use crate::server::Server;
+use crate::upgrade::Upgrade;
 
 /// Keeps a queue in one schema of a Postgres database, version 13 or later.
 ///
@@ -43,13 +44,15 @@ pub(crate) struct Inner {
     pub(crate) schema_mode: SchemaMode,
     pub(crate) durability: Durability,
     pub(crate) statements: Statements,
+    pub(crate) version_1_statements: Statements,
+    pub(crate) upgrade: Upgrade,
     pub(crate) connections: Connections,
     pub(crate) fence: Fence,
     pub(crate) hints: Option<Hints>,
 }
 
 impl PostgresStore {
-    /// Connects with the default settings, and installs the schema `dq` if it is missing.
+    /// Connects with the default settings, and installs or upgrades the schema `dq`.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self> {
         Self::builder(url).connect().await
     }
@@ -86,26 +89,47 @@ impl PostgresStore {
         Self { inner: Arc::new(inner) }
     }
 
-    async fn run(&self, kind: Kind, check: Check, query: Query) -> Result<Answer, StoreError> {
-        Answer::new(self.inner.connections.run(kind, check, query).await?)
+    /// The statements for the schema's routines. A call asks once, since the answer changes with an upgrade.
+    pub(crate) fn statements(&self) -> &Statements {
+        let Inner { upgrade, statements, version_1_statements, .. } = &*self.inner;
+        if upgrade.routines_version() >= Statements::CURRENT_NEEDS {
+            statements
+        } else {
+            version_1_statements
+        }
+    }
+
+    async fn run(
+        &self,
+        statements: &Statements,
+        kind: Kind,
+        check: Check,
+        query: Query,
+    ) -> Result<Answer, StoreError> {
+        let row = self.inner.connections.run(kind, check, query, statements.commits_first).await;
+        if row.as_ref().is_err_and(error::lacks_routine) {
+            self.inner.upgrade.start_again();
+        }
+        Answer::new(row?)
     }
 
     /// Runs a call that adds nothing, and so has an answer, `empty`, even where there is no schema.
     async fn run_or_empty<T>(
         &self,
+        statements: &Statements,
         kind: Kind,
         query: Query,
         empty: T,
         read: impl FnOnce(Answer) -> Reply<T>,
     ) -> Reply<T> {
-        match self.run(kind, Check::First, query).await {
+        match self.run(statements, kind, Check::First, query).await {
             Err(error)
                 if self.inner.schema_mode == SchemaMode::EmptyIfMissing
                     && error::is_not_installed(&error) =>
             {
                 let clock =
                     sqlx::query("SELECT (date_part('epoch', statement_timestamp()) * 1000000)::bigint");
-                Ok(Timed::new(self.run(kind, Check::Skip, clock).await?.now, empty))
+                Ok(Timed::new(self.run(statements, kind, Check::Skip, clock).await?.now, empty))
             }
             answer => read(answer?),
         }
@@ -125,24 +149,36 @@ impl fmt::Debug for PostgresStore {
 #[async_trait]
 impl Store for PostgresStore {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
-        let query = put::query(&self.inner.statements.put, topic, puts)?;
+        let statements = self.statements();
+        let query = put::query(&statements.put, topic, puts)?;
         let call = |pass| async move {
-            put::read(&self.run(Kind::Write, Check::Skip, bind_pass(query, pass)).await?, puts)
+            put::read(&self.run(statements, Kind::Write, Check::Skip, bind_pass(query, pass)).await?, puts)
         };
         self.inner.fence.guard(call).await
     }
 
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
-        let Inner { statements, durability, hints, .. } = &*self.inner;
+        let statements = self.statements();
+        let Inner { durability, hints, .. } = &*self.inner;
         if request.limit == 0 {
             let query = claim::look_query(statements, topic, request);
-            return claim::read_look(&self.run(Kind::SafetyPoll, Check::Skip, query).await?, request);
+            return claim::read_look(
+                statements,
+                &self.run(statements, Kind::SafetyPoll, Check::Skip, query).await?,
+                request,
+            );
         }
         let query = claim::query(statements, topic, request, *durability == Durability::Full)?;
-        claim::read(&self.run(Kind::Claim, Check::Skip, query).await?, request, hints.is_some())
+        claim::read(
+            statements,
+            &self.run(statements, Kind::Claim, Check::Skip, query).await?,
+            request,
+            hints.is_some(),
+        )
     }
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
+        let statements = self.statements();
         // A hand-off is on its message's way to the handler, and undoing one does no more than undoing a claim.
         let hands_off =
             all.iter().all(|one| matches!(one.action, Action::Assign { .. }) && one.park.is_none());
@@ -150,59 +186,67 @@ impl Store for PostgresStore {
             true => (Kind::Claim, self.inner.durability == Durability::Full),
             false => (Kind::Settle, self.inner.durability != Durability::Relaxed),
         };
-        let query = settle::query(&self.inner.statements, topic, all, durable)?;
-        settle::read(&self.run(kind, Check::Skip, query).await?, all.len())
+        let query = settle::query(statements, topic, all, durable)?;
+        settle::read(&self.run(statements, kind, Check::Skip, query).await?, all.len())
     }
 
     async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
-        let query = remove::query(self.inner.statements.shelf(shelf)?, topic, all);
+        let statements = self.statements();
+        let query = remove::query(statements.shelf(shelf)?, topic, all);
         let absent = vec![Removed::Absent; all.len()];
         let read = |answer| remove::read(&answer, all.len());
         self.inner
             .fence
-            .guard(|pass| self.run_or_empty(Kind::Write, bind_pass(query, pass), absent, read))
+            .guard(|pass| self.run_or_empty(statements, Kind::Write, bind_pass(query, pass), absent, read))
             .await
     }
 
     async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {
-        let query = records::get_query(self.inner.statements.shelf(shelf)?, topic, id);
-        self.run_or_empty(Kind::Inspect, query, None, records::read_one).await
+        let statements = self.statements();
+        let query = records::get_query(statements.shelf(shelf)?, topic, id);
+        self.run_or_empty(statements, Kind::Inspect, query, None, records::read_one).await
     }
 
     async fn list(&self, topic: &TopicName, shelf: Shelf, page: &PageRequest) -> Reply<Page<Record>> {
-        let query = records::list_query(self.inner.statements.shelf(shelf)?, topic, page)?;
-        self.run_or_empty(Kind::Inspect, query, Page::new(Vec::new(), None), records::read_page).await
+        let statements = self.statements();
+        let query = records::list_query(statements.shelf(shelf)?, topic, page)?;
+        self.run_or_empty(statements, Kind::Inspect, query, Page::new(Vec::new(), None), records::read_page)
+            .await
     }
 
     async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats> {
-        let query = topics::stats_query(&self.inner.statements, topic, request);
+        let statements = self.statements();
+        let query = topics::stats_query(statements, topic, request);
         let read = |answer| topics::read_stats(&answer, request);
-        self.run_or_empty(Kind::Inspect, query, Stats::default(), read).await
+        self.run_or_empty(statements, Kind::Inspect, query, Stats::default(), read).await
     }
 
     async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>> {
-        let query = topics::list_query(&self.inner.statements, page)?;
+        let statements = self.statements();
+        let query = topics::list_query(statements, page)?;
         let read = |answer| topics::read_page(&answer, page);
-        self.run_or_empty(Kind::Inspect, query, Page::new(Vec::new(), None), read).await
+        self.run_or_empty(statements, Kind::Inspect, query, Page::new(Vec::new(), None), read).await
     }
 
     async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()> {
-        let query = topics::pause_query(&self.inner.statements, topic, paused);
+        let statements = self.statements();
+        let query = topics::pause_query(statements, topic, paused);
         let read = |answer: Answer| Ok(Timed::new(answer.now, ()));
         if paused {
-            read(self.run(Kind::Write, Check::First, query).await?)
+            read(self.run(statements, Kind::Write, Check::First, query).await?)
         } else {
-            self.run_or_empty(Kind::Write, query, (), read).await
+            self.run_or_empty(statements, Kind::Write, query, (), read).await
         }
     }
 
     async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
-        let query = topics::nodes_query(&self.inner.statements, topic, update)?;
+        let statements = self.statements();
+        let query = topics::nodes_query(statements, topic, update)?;
         // Workers use all three updates, and must not wait for someone's slow count.
         if matches!(update, NodeUpdate::Announce { .. }) {
-            topics::read_nodes(self.run(Kind::Settle, Check::Skip, query).await?)
+            topics::read_nodes(self.run(statements, Kind::Settle, Check::Skip, query).await?)
         } else {
-            self.run_or_empty(Kind::Settle, query, Vec::new(), topics::read_nodes).await
+            self.run_or_empty(statements, Kind::Settle, query, Vec::new(), topics::read_nodes).await
         }
     }
 

@@ -1,38 +1,26 @@
-//! A namespace's schema: its name, the SQL that installs it, and its version.
+//! A namespace's schema: its name, and the SQL that is handed out for it.
 
-use dq_core::store::{HINT_HORIZON, Namespace};
+use dq_core::store::Namespace;
 use dq_core::{Error, Result};
-use sqlx::{AssertSqlSafe, PgConnection, Row, SqlSafeStr, SqlStr};
+use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
+
+use crate::upgrade::Release;
 
 /// The layout that this crate installs and works with.
 pub(crate) const LAYOUT_VERSION: i32 = 1;
-
-/// Gives a row if the schema is installed.
-const FIND_LAYOUT: &str = "SELECT 1 FROM pg_proc JOIN pg_namespace AS n ON n.oid = pronamespace
-    WHERE nspname = '@namespace@' AND proname = 'dq_layout'";
-
-/// A queue's table swings between empty and huge faster than its statistics, so the planner is left one choice.
-const PINNED_PLANS: [(&str, &str); 7] = [
-    ("plan_cache_mode", "force_generic_plan"),
-    ("enable_seqscan", "off"),
-    ("enable_bitmapscan", "off"),
-    ("enable_hashjoin", "off"),
-    ("enable_mergejoin", "off"),
-    ("enable_sort", "off"),
-    ("jit", "off"),
-];
-
-/// Ends a call that meets a locked table, so that the server doesn't collect calls that their clients gave up on.
-const IMPATIENT: (&str, &str) = ("lock_timeout", "1s");
 
 /// What a store does about its schema when it connects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SchemaMode {
     /// Install or upgrade it. Any number of instances may start at once, and a current schema is only read.
+    ///
+    /// If an upgrade is not allowed, or a table stays locked, the store warns once and uses the older schema.
     #[default]
     Install,
     /// Run no DDL, and fail to connect unless it is installed. See [`schema_sql`].
+    ///
+    /// On an older schema the store warns once, and works without what the upgrade would add.
     Require,
     /// Run no DDL, and read a missing schema as empty: for tools that only inspect or delete. Sending, claiming
     /// and pausing fail until it is installed.
@@ -41,7 +29,11 @@ pub enum SchemaMode {
 
 /// The SQL that installs or upgrades a namespace's schema, for applications that may not run DDL themselves.
 ///
-/// It is one atomic statement that is safe to run again. Use it with [`SchemaMode::Require`].
+/// It is one atomic statement that is safe to run again. Use it with [`SchemaMode::Require`], and follow it with
+/// [`concurrent_schema_sql`]. It leaves the schema of a later release alone.
+///
+/// Clients may keep working while it runs. Commit right after it, since tables that it alters stay locked until then.
+/// If it can't lock them within a minute, it fails and changes nothing.
 ///
 /// ```
 /// let sql = dq_postgres::schema_sql("shop")?;
@@ -49,7 +41,28 @@ pub enum SchemaMode {
 /// # Ok::<(), dq_postgres::Error>(())
 /// ```
 pub fn schema_sql(namespace: &str) -> Result<String> {
-    Ok(Schema::new(namespace)?.install_sql())
+    Ok(Release::CURRENT.install_sql(&Schema::new(namespace)?, "60s"))
+}
+
+/// The statements of an upgrade that can't run in a transaction, such as `CREATE INDEX CONCURRENTLY`.
+///
+/// Run them after [`schema_sql`], in order, each on its own. They block no client, and the whole list is safe to run
+/// again, also after a failure. It is empty if no upgrade has needed such a statement.
+///
+/// ```
+/// use dq_postgres::sqlx::{self, AssertSqlSafe, Connection, PgConnection};
+///
+/// # #[tokio::main] async fn main() -> Result<(), dq_postgres::BoxError> {
+/// # let url = &dq_harness::postgres_url();
+/// let mut owner = PgConnection::connect(url).await?;
+/// sqlx::raw_sql(AssertSqlSafe(dq_postgres::schema_sql("shop")?)).execute(&mut owner).await?;
+/// for statement in dq_postgres::concurrent_schema_sql("shop")? {
+///     sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut owner).await?;
+/// }
+/// # Ok(()) }
+/// ```
+pub fn concurrent_schema_sql(namespace: &str) -> Result<Vec<String>> {
+    Ok(Release::CURRENT.concurrent_sql(&Schema::new(namespace)?))
 }
 
 /// A namespace that is safe to use as a schema.
@@ -81,62 +94,10 @@ impl Schema {
     }
 
     /// A namespace has no character that could end a quoted name or a string.
-    fn qualify(&self, template: &str) -> String {
+    pub(crate) fn qualify(&self, template: &str) -> String {
         template
             .replace("@schema@", &format!("\"{}\"", self.0))
             .replace("@namespace@", self.name())
             .replace("@channel@", &self.channel())
     }
-
-    fn install_sql(&self) -> String {
-        let shelf = include_str!("sql/shelf.sql");
-        let version_1 = [
-            include_str!("sql/tables.sql"),
-            include_str!("sql/common.sql"),
-            include_str!("sql/put.sql"),
-            include_str!("sql/claim.sql"),
-            include_str!("sql/settle.sql"),
-            &shelf.replace("@shelf@", "messages"),
-            &shelf.replace("@shelf@", "parked"),
-            include_str!("sql/topics.sql"),
-            include_str!("sql/transaction.sql"),
-        ];
-        let clause = |(name, value)| format!("\n    SET {name} = '{value}'");
-        let script = include_str!("sql/install.sql")
-            .replace("@find_layout@", FIND_LAYOUT)
-            .replace("@version_1@", &version_1.join("\n"))
-            .replace(" @pinned@", &PINNED_PLANS.map(clause).concat())
-            .replace(" @impatient@", &clause(IMPATIENT))
-            .replace("@own_transaction@", &own_transaction())
-            .replace("@hint_horizon_ms@", &HINT_HORIZON.as_millis().to_string());
-        self.qualify(&script)
-    }
-
-    /// The installed layout's version, or 0. It takes no lock that anyone waits for.
-    pub(crate) async fn installed_version(&self, connection: &mut PgConnection) -> sqlx::Result<i32> {
-        if sqlx::raw_sql(self.statement(FIND_LAYOUT)).fetch_all(&mut *connection).await?.is_empty() {
-            return Ok(0);
-        }
-        let read = self.statement("SELECT @schema@.dq_layout()");
-        sqlx::raw_sql(read).fetch_one(connection).await?.try_get(0)
-    }
-
-    pub(crate) async fn install(&self, connection: &mut PgConnection) -> sqlx::Result<()> {
-        // An installer that waited for another must see its work, whatever the database's default isolation.
-        let script = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;\n{}", self.install_sql());
-        sqlx::raw_sql(AssertSqlSafe(script)).execute(connection).await.map(drop)
-    }
-}
-
-/// How each procedure begins. Nothing outlasts its transaction, so poolers may share the connection.
-fn own_transaction() -> String {
-    let settings = PINNED_PLANS.into_iter().chain([IMPATIENT]);
-    let settings: String =
-        settings.map(|(name, value)| format!("\n    SET LOCAL {name} = '{value}';")).collect();
-    format!(
-        "IF current_setting('transaction_isolation') <> 'read committed' THEN
-        COMMIT;
-        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    END IF;{settings}"
-    )
 }

@@ -58,8 +58,22 @@ impl Server {
     }
 
     pub(crate) async fn connect(&self) -> Result<PgConnection, StoreError> {
+        self.connect_with(self.options()).await
+    }
+
+    /// For a statement that takes longer than the role's timeouts may allow. Behind a pooler a `SET` would reach other
+    /// clients, so they are lifted at login, and stay if the pooler refuses that.
+    pub(crate) async fn connect_without_timeouts(&self) -> Result<PgConnection, StoreError> {
+        let options = self.options().options([("statement_timeout", "0"), ("lock_timeout", "0")]);
+        match self.connect_with(options).await {
+            Ok(connection) => Ok(connection),
+            Err(_) => self.connect().await,
+        }
+    }
+
+    async fn connect_with(&self, options: PgConnectOptions) -> Result<PgConnection, StoreError> {
         let timeout = self.connect_timeout;
-        match tokio::time::timeout(timeout, self.options().connect()).await {
+        match tokio::time::timeout(timeout, options.connect()).await {
             Ok(connected) => connected.map_err(|cause| error::cannot_connect(self, cause)),
             Err(_) => Err(StoreError::unavailable(format_args!(
                 "cannot connect to Postgres at {self}: no answer within {timeout:?}"

@@ -60,8 +60,11 @@ struct TransactionWriter<'a> {
 
 impl TransactionWriter<'_> {
     async fn run(&mut self, query: Query) -> Result<Answer, StoreError> {
-        let rows = query.fetch_all(&mut *self.tx).await;
-        Answer::new(rows.map_err(|cause| match error::call_failed(&self.store.inner.schema, cause) {
+        let row = query
+            .fetch_all(&mut *self.tx)
+            .await
+            .and_then(|mut rows| rows.pop().ok_or(sqlx::Error::RowNotFound));
+        Answer::new(row.map_err(|cause| match error::call_failed(&self.store.inner.schema, cause) {
             error if error::is_not_installed(&error) => {
                 StoreError::refused(format_args!("{error}; the transaction must be on the store's database"))
             }
@@ -74,13 +77,13 @@ impl TransactionWriter<'_> {
 impl Writer for TransactionWriter<'_> {
     async fn put(&mut self, topic: &TopicName, put: &Put) -> Reply<PutResult> {
         let puts = slice::from_ref(put);
-        let query = put::query(&self.store.inner.statements.put_in_transaction, topic, puts)?;
+        let query = put::query(&self.store.statements().put_in_transaction, topic, puts)?;
         let Timed { now, mut value, .. } = put::read(&self.run(query).await?, puts)?;
         Ok(Timed::new(now, value.pop().ok_or_else(|| error::unreadable("it has no result"))?))
     }
 
     async fn remove(&mut self, topic: &TopicName, remove: &Remove) -> Reply<Removed> {
-        let query = remove::query_one(&self.store.inner.statements, topic, remove);
+        let query = remove::query_one(self.store.statements(), topic, remove);
         remove::read_one(&self.run(query).await?)
     }
 }

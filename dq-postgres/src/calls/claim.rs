@@ -19,10 +19,11 @@ pub(crate) fn look_query(statements: &Statements, topic: &TopicName, request: &C
     sqlx::query(statements.look.clone()).bind(topic.as_str()).bind(request.node.as_str())
 }
 
-pub(crate) fn read_look(answer: &Answer, request: &Claim) -> Reply<Claimed> {
+pub(crate) fn read_look(_: &Statements, answer: &Answer, request: &Claim) -> Reply<Claimed> {
     let next = answer.get::<Option<i64>>("next_due")?.map(time);
     let mark = request.mark.min(next.unwrap_or(answer.now));
-    Ok(Timed::new(answer.now, Claimed::new(Vec::new(), next).with_mark(mark)))
+    let claimed = Claimed::new(Vec::new(), next).with_mark(mark);
+    Ok(Timed::new(answer.now, claimed))
 }
 
 pub(crate) fn query(
@@ -36,7 +37,7 @@ pub(crate) fn query(
         Scope::Assigned => true,
         other => return Err(StoreError::unsupported(format_args!("the scope {other:?}"))),
     };
-    Ok(sqlx::query(statements.claim.clone())
+    let query = sqlx::query(statements.claim.clone())
         .bind(topic.as_str())
         .bind(request.node.as_str())
         .bind(request.token.0.cast_signed())
@@ -45,10 +46,11 @@ pub(crate) fn query(
         .bind(micros(request.lease))
         .bind(only_assigned)
         .bind(durable)
-        .bind(bigint(request.mark.as_millis())))
+        .bind(bigint(request.mark.as_millis()));
+    Ok(if statements.has_tiebreak { query.bind(0_i32) } else { query })
 }
 
-pub(crate) fn read(answer: &Answer, request: &Claim, has_hints: bool) -> Reply<Claimed> {
+pub(crate) fn read(_: &Statements, answer: &Answer, request: &Claim, has_hints: bool) -> Reply<Claimed> {
     let now = answer.now;
     let lease = Lease::new(Holder::Claim(request.token), When::After(request.lease).resolve(now));
     let mut records = Vec::new();
@@ -65,8 +67,13 @@ pub(crate) fn read(answer: &Answer, request: &Claim, has_hints: bool) -> Reply<C
     let next =
         if answer.get("is_full")? { Some(now) } else { answer.get::<Option<i64>>("next_due")?.map(time) };
     let mark = time(answer.get("mark")?);
-    let mark = if has_hints { mark } else { mark.min(now - COMMIT_LAG) };
-    Ok(Timed::new(now, Claimed::new(records, next).with_mark(mark)))
+    let claimed = Claimed::new(records, next);
+    let claimed = if has_hints || mark < now - COMMIT_LAG {
+        claimed.with_mark(mark)
+    } else {
+        claimed.with_mark(now - COMMIT_LAG)
+    };
+    Ok(Timed::new(now, claimed))
 }
 
 fn record(rows: &mut PackedRows<'_>, lease: &Lease) -> Result<Option<Record>, StoreError> {

@@ -6,100 +6,39 @@ pub(crate) mod put;
 pub(crate) mod records;
 pub(crate) mod remove;
 pub(crate) mod settle;
+mod statements;
 pub(crate) mod topics;
 
 use std::time::Duration;
 
-use dq_core::store::{Pass, Shelf, StoreError, Timestamp, Version, When};
+use dq_core::store::{Pass, StoreError, Timestamp, Version, When};
 use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::{ColumnIndex, Decode, Postgres, Row, SqlStr, Type};
+use sqlx::{ColumnIndex, Decode, Postgres, Row, Type};
 
+use self::statements::ShelfStatements;
+pub(crate) use self::statements::Statements;
 use crate::error::unreadable;
-use crate::schema::Schema;
 
 pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
 
-/// The statements of one schema. The first column of each answer is the server's time.
-pub(crate) struct Statements {
-    pub(crate) put: SqlStr,
-    pub(crate) put_in_transaction: SqlStr,
-    remove_in_transaction: SqlStr,
-    look: SqlStr,
-    claim: SqlStr,
-    settle: SqlStr,
-    stats: SqlStr,
-    topics: SqlStr,
-    set_paused: SqlStr,
-    nodes: SqlStr,
-    live: ShelfStatements,
-    parked: ShelfStatements,
-}
-
-pub(crate) struct ShelfStatements {
-    remove: SqlStr,
-    get: SqlStr,
-    list: SqlStr,
-}
-
-impl Statements {
-    pub(crate) fn new(schema: &Schema) -> Self {
-        let invoke = |verb: &str, routine: &str, arguments: usize| {
-            let arguments: String = (1..=arguments).map(|n| format!(", ${n}")).collect();
-            schema.statement(&format!("{verb} @schema@.{routine}(@now@{arguments})"))
-        };
-        // The outer join gives the time even when there is no record.
-        let records = |source: String| {
-            schema.statement(&format!("SELECT * FROM @now@ LEFT JOIN @schema@.{source} ON true"))
-        };
-        let shelf = |table: &str| ShelfStatements {
-            remove: invoke("CALL", &format!("remove_{table}"), 7),
-            get: records(format!("get_{table}($1, $2)")),
-            list: records(format!("list_{table}($1, $2, $3, $4, $5, $6)")),
-        };
-        Self {
-            put: invoke("CALL", "put", 13),
-            put_in_transaction: invoke("SELECT * FROM", "put_in_transaction", 11),
-            remove_in_transaction: invoke("SELECT * FROM", "remove_in_transaction", 5),
-            look: invoke("CALL", "look", 2),
-            claim: invoke("CALL", "claim", 9),
-            settle: invoke("CALL", "settle", 12),
-            stats: invoke("SELECT * FROM", "stats", 3),
-            topics: schema.statement("SELECT @now@, @schema@.list_topics($1, $2) AS topics"),
-            set_paused: invoke("CALL", "set_paused", 2),
-            nodes: invoke("CALL", "update_nodes", 4),
-            live: shelf("messages"),
-            parked: shelf("parked"),
-        }
-    }
-
-    pub(crate) fn shelf(&self, shelf: Shelf) -> Result<&ShelfStatements, StoreError> {
-        match shelf {
-            Shelf::Live => Ok(&self.live),
-            Shelf::Parked => Ok(&self.parked),
-            other => Err(StoreError::unsupported(format_args!("the shelf {other:?}"))),
-        }
-    }
-}
-
-/// The rows of an answer, of which there is at least one.
+/// The one row that answers a call.
 pub(crate) struct Answer {
     pub(crate) now: Timestamp,
-    rows: Vec<PgRow>,
+    row: PgRow,
 }
 
 impl Answer {
-    pub(crate) fn new(rows: Vec<PgRow>) -> Result<Self, StoreError> {
-        let mut answer = Self { now: Timestamp::MIN, rows };
+    pub(crate) fn new(row: PgRow) -> Result<Self, StoreError> {
+        let mut answer = Self { now: Timestamp::MIN, row };
         answer.now = Timestamp::from_micros(answer.get::<i64>(0)?.try_into().unwrap_or(0));
         Ok(answer)
     }
 
-    /// A column of the first row.
     fn get<'a, T>(&'a self, name: impl ColumnIndex<PgRow>) -> Result<T, StoreError>
     where
         T: Decode<'a, Postgres> + Type<Postgres>,
     {
-        column(self.rows.first().ok_or_else(|| unreadable("it has no row"))?, name)
+        self.row.try_get(name).map_err(unreadable)
     }
 
     /// An array with one item for each of `count` inputs.
@@ -122,13 +61,6 @@ impl Answer {
             items => Ok(items),
         }
     }
-}
-
-fn column<'a, T>(row: &'a PgRow, name: impl ColumnIndex<PgRow>) -> Result<T, StoreError>
-where
-    T: Decode<'a, Postgres> + Type<Postgres>,
-{
-    row.try_get(name).map_err(unreadable)
 }
 
 /// An array argument that ends after its last value, since Postgres reads the rest as null anyway.

@@ -4,12 +4,14 @@ use dq_core::StoreError;
 
 use crate::error::unreadable;
 
+const NULL_LENGTH: usize = u32::MAX as usize;
+
 /// What remains to be read. Each row is as `record_send` writes it: a count of columns, then for each its type, its
 /// length and its bytes.
 pub(super) struct PackedRows<'a>(pub(super) &'a [u8]);
 
 impl<'a> PackedRows<'a> {
-    /// The next row, which must have `N` columns and no null.
+    /// The next row, which must have `N` columns. A null reads as no bytes.
     pub(super) fn next<const N: usize>(&mut self) -> Result<[&'a [u8]; N], StoreError> {
         let count = self.number()?;
         if count != N {
@@ -18,7 +20,9 @@ impl<'a> PackedRows<'a> {
         let mut columns = [&[][..]; N];
         for column in &mut columns {
             let (_type, length) = (self.number()?, self.number()?);
-            *column = self.take(length)?;
+            if length != NULL_LENGTH {
+                *column = self.take(length)?;
+            }
         }
         Ok(columns)
     }
@@ -37,6 +41,11 @@ pub(super) fn fixed<const N: usize>(column: &[u8]) -> Result<[u8; N], StoreError
     column
         .try_into()
         .map_err(|_| unreadable(format_args!("a number has {} bytes instead of {N}", column.len())))
+}
+
+/// The bytes of a number that may be null.
+pub(super) fn nullable<const N: usize>(column: &[u8]) -> Result<Option<[u8; N]>, StoreError> {
+    (!column.is_empty()).then(|| fixed(column)).transpose()
 }
 
 #[cfg(test)]

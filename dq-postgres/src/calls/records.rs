@@ -1,19 +1,23 @@
 //! Reading records, one or a page at a time.
 
 use dq_core::store::{
-    Cursor, Holder, Id, Lease, NodeId, Page, PageRequest, Record, Reply, Stamp, StoreError, Timed, Token,
-    TopicName,
+    Bytes, Cursor, Holder, Id, Lease, NodeId, Page, PageRequest, Record, Reply, Stamp, StoreError, Timed,
+    Token, TopicName,
 };
-use sqlx::postgres::PgRow;
 
-use super::{Answer, Query, ShelfStatements, bigint, column, row_limit, time};
+use super::packed::{PackedRows, fixed, nullable};
+use super::{Answer, Query, ShelfStatements, bigint, row_limit, time};
+use crate::error::unreadable;
+
+/// A page comes as one `bytea`, which holds at most 1 GB.
+const MAX_PAGE_BYTES: usize = 256 << 20;
 
 pub(crate) fn get_query(shelf: &ShelfStatements, topic: &TopicName, id: &Id) -> Query {
     sqlx::query(shelf.get.clone()).bind(topic.as_str()).bind(id.as_str())
 }
 
 pub(crate) fn read_one(answer: Answer) -> Reply<Option<Record>> {
-    Ok(Timed::new(answer.now, records(&answer)?.pop()))
+    Ok(Timed::new(answer.now, page(&answer)?.items.pop()))
 }
 
 pub(crate) fn list_query(
@@ -31,20 +35,11 @@ pub(crate) fn list_query(
         .bind(batch)
         .bind(id)
         .bind(row_limit(page.limit))
-        .bind(bigint(page.max_bytes)))
+        .bind(bigint(page.max_bytes.min(MAX_PAGE_BYTES))))
 }
 
 pub(crate) fn read_page(answer: Answer) -> Reply<Page<Record>> {
-    let next = match answer.rows.last() {
-        Some(last) if column::<Option<bool>>(last, "has_more")? == Some(true) => Some(cursor(last)?),
-        _ => None,
-    };
-    Ok(Timed::new(answer.now, Page::new(records(&answer)?, next)))
-}
-
-fn cursor(row: &PgRow) -> Result<Cursor, StoreError> {
-    let (due, batch, id): (i64, i32, &str) = (column(row, "due")?, column(row, "batch")?, column(row, "id")?);
-    Ok(Cursor::new(format!("{due}:{batch}:{id}")))
+    Ok(Timed::new(answer.now, page(&answer)?))
 }
 
 fn position(cursor: &Cursor) -> Option<(i64, i32, &str)> {
@@ -64,22 +59,33 @@ pub(super) fn readable_id(id: &str) -> Option<Id> {
         .ok()
 }
 
-fn records(answer: &Answer) -> Result<Vec<Record>, StoreError> {
-    answer.rows.iter().filter_map(|row| record(row).transpose()).collect()
+/// Reads rows of the SQL type `entry`.
+fn page(answer: &Answer) -> Result<Page<Record>, StoreError> {
+    let mut rows = PackedRows(answer.get::<Option<&[u8]>>("entries")?.unwrap_or_default());
+    let (mut records, mut next) = (Vec::new(), None);
+    while !rows.0.is_empty() {
+        let [id, stamp, due, batch, revision, claims, token, lease_end, assignee, state, body, has_more] =
+            rows.next()?;
+        let (id, due) = (str::from_utf8(id).map_err(unreadable)?, i64::from_be_bytes(fixed(due)?));
+        if rows.0.is_empty() && has_more == [1] {
+            next = Some(Cursor::new(format!("{due}:{}:{id}", i32::from_be_bytes(fixed(batch)?))));
+        }
+        let Some(id) = readable_id(id) else { continue };
+        let (body, state) = (Bytes::copy_from_slice(body), Bytes::copy_from_slice(state));
+        let mut record = Record::new(id, Stamp(u64::from_be_bytes(fixed(stamp)?)), time(due), body, state);
+        record.revision = u32::from_be_bytes(fixed(revision)?);
+        record.claims = u32::from_be_bytes(fixed(claims)?);
+        record.lease = lease(token, assignee, lease_end)?;
+        records.push(record);
+    }
+    Ok(Page::new(records, next))
 }
 
-fn record(row: &PgRow) -> Result<Option<Record>, StoreError> {
-    let Some(id) = column::<Option<&str>>(row, "id")?.and_then(readable_id) else { return Ok(None) };
-    let stamp = Stamp(column::<i64>(row, "stamp")?.cast_unsigned());
-    let (body, state): (Vec<u8>, Vec<u8>) = (column(row, "body")?, column(row, "state")?);
-    let mut record = Record::new(id, stamp, time(column(row, "due")?), body.into(), state.into());
-    record.revision = column::<i32>(row, "revision")?.cast_unsigned();
-    record.claims = column::<i32>(row, "claims")?.cast_unsigned();
-
-    let claim = column::<Option<i64>>(row, "token")?.map(|token| Holder::Claim(Token(token.cast_unsigned())));
-    let assignee = column::<Option<&str>>(row, "assignee")?.and_then(|node| NodeId::new(node).ok());
-    let end = column::<Option<i64>>(row, "lease_end")?.map(time);
-    record.lease =
-        claim.or(assignee.map(Holder::Assignee)).zip(end).map(|(holder, end)| Lease::new(holder, end));
-    Ok(Some(record))
+fn lease(token: &[u8], assignee: &[u8], end: &[u8]) -> Result<Option<Lease>, StoreError> {
+    let Some(end) = nullable(end)? else { return Ok(None) };
+    let holder = match nullable(token)? {
+        Some(token) => Some(Holder::Claim(Token(u64::from_be_bytes(token)))),
+        None => NodeId::new(str::from_utf8(assignee).map_err(unreadable)?).ok().map(Holder::Assignee),
+    };
+    Ok(holder.map(|holder| Lease::new(holder, time(i64::from_be_bytes(end)))))
 }

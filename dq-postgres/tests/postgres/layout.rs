@@ -5,26 +5,11 @@ use dq_postgres::store::{
     Action, Hint, Holder, Lease, NodeId, NodeUpdate, PageRequest, PutResult, Record, Shelf, Stamp, Timestamp,
     Token, TopicName,
 };
-use dq_postgres::{SchemaMode, Store, schema_sql};
+use dq_postgres::{SchemaMode, Store};
 
 use crate::support::*;
 
-const SCHEMA: &str = include_str!("../fixtures/layout-1-schema.sql");
 const ROWS: &str = include_str!("../fixtures/layout-1-rows.sql");
-const NAMESPACE: &str = "layout_one";
-
-/// Databases keep the SQL that installed them, so neither it nor the fixture may ever change. Add a step to
-/// `install.sql` instead, as "Changing a format" in docs/compatibility.md describes.
-#[test]
-fn version_1_is_installed_as_pinned() {
-    let step = |sql: &str| -> Vec<String> {
-        let from_its_start = sql.lines().skip_while(|&line| line != "IF installed < 1 THEN");
-        from_its_start.take_while(|&line| line != "END IF;").map(String::from).collect()
-    };
-    let (now, pinned) = (step(&schema_sql(NAMESPACE).unwrap()), step(SCHEMA));
-    assert_eq!(now.iter().zip(&pinned).find(|(now, pinned)| now != pinned), None);
-    assert!(now.len() == pinned.len() && pinned.len() > 900);
-}
 
 #[tokio::test]
 async fn a_version_1_database_opens_as_it_is() {
@@ -32,15 +17,17 @@ async fn a_version_1_database_opens_as_it_is() {
 }
 
 #[tokio::test]
-async fn a_version_1_database_opens_through_the_installer() {
+async fn a_version_1_database_is_upgraded_with_every_message_whole() {
     opens(SchemaMode::Install).await;
 }
 
 async fn opens(mode: SchemaMode) {
     let name = unique_name("layout");
     let mut session = Session::open(&postgres_url()).await;
-    session.run([SCHEMA, ROWS].concat().replace(NAMESPACE, &name)).await;
+    session.run(version_1(&name) + &ROWS.replace("layout_one", &name)).await;
     let store = builder(postgres_url()).namespace(&name).schema_mode(mode).connect().await.unwrap();
+    let is_upgraded = session.run(format!("SELECT to_regproc('{name}.dq_routines') IS NOT NULL")).await;
+    assert_eq!(is_upgraded == "t", mode == SchemaMode::Install);
 
     let far = Timestamp::from_millis(8_000_000_000_000);
     let record = |name, due, revision, claims, lease| {

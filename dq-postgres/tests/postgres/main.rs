@@ -1,7 +1,9 @@
 //! `PostgresStore` against real servers.
 
 mod connecting;
+mod cut_off;
 mod durability;
+mod errors;
 mod hints;
 mod layout;
 mod locks;
@@ -13,4 +15,5 @@ mod poolers;
 mod suite;
 mod support;
 mod transactions;
+mod upgrades;
 mod workers;

@@ -1,19 +1,26 @@
 //! Short ways to make a store and call it.
 
 use std::fmt::Display;
+use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use dq_harness::{postgres_url, unique_name};
+use dq_harness::{PostgresServer, postgres_url, unique_name};
 use dq_postgres::sqlx::{self, AssertSqlSafe, Connection, PgConnection, Row};
 use dq_postgres::store::{
     Action, BoxStream, Bytes, Claim, Claimed, Hint, Id, NodeId, Put, PutResult, Record, Settled, Settlement,
-    Stamp, Timestamp, Token, TopicName, When,
+    Shelf, Stamp, Timestamp, Token, TopicName, When,
 };
-use dq_postgres::{Delivery, PostgresStore, PostgresStoreBuilder, Queue, Settings, Store, Topic, Worker};
+use dq_postgres::{
+    Delivery, InTransaction, PostgresStore, PostgresStoreBuilder, Queue, Settings, Store, Topic, Worker,
+};
 use futures::StreamExt;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tracing::subscriber::DefaultGuard;
+use tracing::{Dispatch, Level};
 
 /// Longer than anything takes on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -176,4 +183,75 @@ pub(crate) fn refusal<T: std::fmt::Debug>(result: dq_postgres::Result<T>) -> Str
 #[track_caller]
 pub(crate) fn assert_says(text: impl Display, part: &str) {
     assert!(text.to_string().contains(part), "{part:?} is not in: {text}");
+}
+
+/// Makes each call that sends a hint on the store's own connections, and checks that it reports what it did.
+pub(crate) async fn make_every_hinting_call(store: &PostgresStore) {
+    put_all(store, &numbered(0..3, past)).await;
+    store.set_paused(&topic(), true).await.unwrap();
+    store.set_paused(&topic(), false).await.unwrap();
+    let wait = Action::Wait { due: When::At(past(0)), state: Bytes::new() };
+    for action in [wait, Action::Assign { node: node(), lease: HOUR, state: Bytes::new() }] {
+        // It hints the two that it has no room for.
+        let taken = claim(store, claim_of(3).with_max_bytes(1)).await.records;
+        assert_eq!(settle(store, &taken, &action).await, [Settled::Applied]);
+    }
+    let taken = claim(store, claim_of(10)).await.records;
+    assert_eq!(Vec::from_iter(taken.iter().map(|record| record.claims)), [1; 3]);
+    ack(store, &taken).await;
+}
+
+/// Sends a message that is due at once in a transaction, which must commit.
+pub(crate) async fn send_in_a_transaction(store: &PostgresStore, url: &str) {
+    let mut session = Session::open(url).await;
+    let mut tx = session.0.begin().await.unwrap();
+    Queue::new(store.clone()).send(&JOBS, &1).id("in_tx").in_tx(&mut tx).await.unwrap();
+    tx.commit().await.unwrap();
+    assert!(store.get(&topic(), Shelf::Live, &id("in_tx")).await.unwrap().value.is_some());
+}
+
+/// The SQL with which the first release installed a namespace.
+pub(crate) fn version_1(namespace: &str) -> String {
+    include_str!("../fixtures/layout-1-schema.sql").replace("layout_one", namespace)
+}
+
+/// Creates the role `shop` with the manual's grants on the schema `dq`, and gives its URL.
+pub(crate) fn add_role_without_ddl(server: &PostgresServer) -> String {
+    server.psql(
+        "SET password_encryption = 'scram-sha-256'; CREATE ROLE shop LOGIN PASSWORD 'hunter2';
+         GRANT USAGE ON SCHEMA dq TO shop;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA dq TO shop;
+         GRANT EXECUTE ON ALL ROUTINES IN SCHEMA dq TO shop",
+    );
+    format!("postgres://shop:hunter2@127.0.0.1:{}/postgres", server.port())
+}
+
+/// The warnings that are logged on this thread.
+#[derive(Clone, Default)]
+pub(crate) struct Warnings(Arc<Mutex<Vec<u8>>>);
+
+impl Warnings {
+    /// Collects them until the guard is dropped.
+    pub(crate) fn capture() -> (Self, DefaultGuard) {
+        // With a single subscriber, tracing lets a thread that has none switch an event off for all threads.
+        static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(tracing_subscriber::registry()));
+        LazyLock::force(&SECOND);
+        let (warnings, subscriber) = (Self::default(), tracing_subscriber::fmt().with_max_level(Level::WARN));
+        let writer = warnings.clone();
+        (warnings, tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish()))
+    }
+
+    pub(crate) fn lines(&self) -> Vec<String> {
+        String::from_utf8_lossy(&self.0.lock()).lines().map(String::from).collect()
+    }
+}
+
+impl io::Write for Warnings {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -1,5 +1,5 @@
 -- Leases are in no index, so one scan of the rows that have fallen due counts both `due_now` and `running`.
-CREATE FUNCTION @schema@.stats(
+CREATE OR REPLACE FUNCTION @schema@.stats(
     INOUT now_us bigint, in_topic text, cap bigint, scan_cap bigint,
     OUT waiting bigint, OUT due_now bigint, OUT running bigint, OUT parked bigint, OUT oldest_due bigint,
     OUT paused boolean
@@ -17,20 +17,49 @@ BEGIN
     ) AS fallen_due;
     SELECT count(*) INTO parked FROM (SELECT FROM @schema@.parked WHERE topic = in_topic LIMIT cap) AS copies;
     paused := EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic);
+    RAISE no_data_found; -- releases the locks, as get_messages does
+EXCEPTION WHEN no_data_found THEN
+    RETURN;
 END $$;
 
-CREATE FUNCTION @schema@.list_topics(after_topic text, max_rows integer) RETURNS text[]
-LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+CREATE OR REPLACE PROCEDURE @schema@.read_stats(
+    INOUT now_us bigint, in_topic text, cap bigint, scan_cap bigint,
+    INOUT waiting bigint DEFAULT NULL, INOUT due_now bigint DEFAULT NULL, INOUT running bigint DEFAULT NULL,
+    INOUT parked bigint DEFAULT NULL, INOUT oldest_due bigint DEFAULT NULL, INOUT paused boolean DEFAULT NULL
+) LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN ARRAY(SELECT DISTINCT topic FROM @schema@.topics WHERE topic > after_topic ORDER BY topic LIMIT max_rows);
+    SELECT * INTO now_us, waiting, due_now, running, parked, oldest_due, paused
+    FROM @schema@.stats(now_us, in_topic, cap, scan_cap);
+    COMMIT;
 END $$;
 
-CREATE PROCEDURE @schema@.set_paused(INOUT now_us bigint, in_topic text, paused boolean) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.list_topics(after_topic text, max_rows integer) RETURNS text[]
+LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+DECLARE
+    names text[];
+BEGIN
+    names := ARRAY(SELECT DISTINCT topic FROM @schema@.topics WHERE topic > after_topic ORDER BY topic LIMIT max_rows);
+    RAISE no_data_found; -- releases the locks, as get_messages does
+EXCEPTION WHEN no_data_found THEN
+    RETURN names;
+END $$;
+
+CREATE OR REPLACE PROCEDURE @schema@.read_topics(
+    INOUT now_us bigint, after_topic text, max_rows integer, INOUT topics text[] DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+BEGIN
+    topics := @schema@.list_topics(after_topic, max_rows);
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE PROCEDURE @schema@.set_paused(INOUT now_us bigint, in_topic text, paused boolean)
+LANGUAGE plpgsql AS $$
 BEGIN
     @own_transaction@
     IF paused THEN
         INSERT INTO @schema@.pauses VALUES (in_topic) ON CONFLICT DO NOTHING;
         PERFORM @schema@.remember(in_topic);
+        COMMIT;
     ELSE
         DELETE FROM @schema@.pauses WHERE topic = in_topic;
         COMMIT;
@@ -39,7 +68,7 @@ BEGIN
 END $$;
 
 -- With no `in_id` it only reads. With no `in_data` the node leaves.
-CREATE PROCEDURE @schema@.update_nodes(
+CREATE OR REPLACE PROCEDURE @schema@.update_nodes(
     INOUT now_us bigint, in_topic text, in_id text, in_data bytea, lifetime_us bigint,
     INOUT ids text[] DEFAULT '{}', INOUT entries bytea[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
@@ -59,4 +88,5 @@ BEGIN
     END IF;
     SELECT coalesce(array_agg(id), '{}'), coalesce(array_agg(data), '{}') INTO ids, entries
     FROM @schema@.nodes WHERE topic = in_topic AND expires > now_us / 1000;
+    COMMIT;
 END $$;

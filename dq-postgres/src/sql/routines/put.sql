@@ -1,23 +1,23 @@
 -- Conditions: (a)lways, if a(b)sent, if (u)nchanged. Outcomes: those of messages.outcome, (k)ept, c(h)anged, (b)usy.
 -- It waits for locked rows.
-CREATE FUNCTION @schema@.write(
+CREATE OR REPLACE FUNCTION @schema@.write(
     now_us bigint, in_topic text, ids text[], stamps bigint[], delayed boolean[], times bigint[], states bytea[],
     bodies bytea[], conditions "char"[], old_stamps bigint[], old_revisions integer[], old_tokens bigint[],
     OUT outcomes "char"[], OUT dues bigint[], OUT earliest bigint
 ) LANGUAGE plpgsql @pinned@ AS $$
 DECLARE
     now_ms bigint := now_us / 1000;
-    this_batch integer := @schema@.batch_at(now_us);
     i integer;
 BEGIN
     IF 'a' = ANY (conditions) THEN
         INSERT INTO @schema@.messages AS m (topic, id, stamp, due, batch, state, body)
-        SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros), this_batch, p.state, p.body
-        FROM unnest(ids, stamps, delayed, times, states, bodies, conditions)
-            AS p (id, stamp, is_delay, micros, state, body, condition)
+        SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros),
+               @schema@.batch_of(now_us, p.n), p.state, p.body
+        FROM unnest(ids, stamps, delayed, times, states, bodies, conditions) WITH ORDINALITY
+            AS p (id, stamp, is_delay, micros, state, body, condition, n)
         WHERE p.condition = 'a'
         ON CONFLICT (topic, id) DO UPDATE
-        SET stamp = excluded.stamp, due = excluded.due, batch = this_batch, state = excluded.state,
+        SET stamp = excluded.stamp, due = excluded.due, batch = excluded.batch, state = excluded.state,
             body = excluded.body, outcome = CASE WHEN m.lease_end > now_ms THEN 'R' ELSE 'r' END::"char",
             revision = 0, claims = 0, token = NULL, lease_end = NULL, assignee = NULL, assigned_until = NULL
         WHERE m.stamp <> excluded.stamp;
@@ -25,17 +25,19 @@ BEGIN
 
     IF 'b' = ANY (conditions) THEN
         INSERT INTO @schema@.messages (topic, id, stamp, due, batch, state, body)
-        SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros), this_batch, p.state, p.body
-        FROM unnest(ids, stamps, delayed, times, states, bodies, conditions)
-            AS p (id, stamp, is_delay, micros, state, body, condition)
+        SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros),
+               @schema@.batch_of(now_us, p.n), p.state, p.body
+        FROM unnest(ids, stamps, delayed, times, states, bodies, conditions) WITH ORDINALITY
+            AS p (id, stamp, is_delay, micros, state, body, condition, n)
         WHERE p.condition = 'b'
         ON CONFLICT (topic, id) DO NOTHING;
     END IF;
 
     FOREACH i IN ARRAY array_positions(conditions, 'u') LOOP
         UPDATE @schema@.messages
-        SET stamp = stamps[i], due = @schema@.resolve(now_us, delayed[i], times[i]), batch = this_batch,
-            state = states[i], body = bodies[i], outcome = CASE WHEN lease_end > now_ms THEN 'R' ELSE 'r' END::"char",
+        SET stamp = stamps[i], due = @schema@.resolve(now_us, delayed[i], times[i]),
+            batch = @schema@.batch_of(now_us, i), state = states[i], body = bodies[i],
+            outcome = CASE WHEN lease_end > now_ms THEN 'R' ELSE 'r' END::"char",
             revision = 0, claims = 0, token = NULL, lease_end = NULL, assignee = NULL, assigned_until = NULL
         WHERE topic = in_topic AND id = ids[i] AND stamp <> stamps[i]
             AND @schema@.is_version(stamp, revision, token, old_stamps[i], old_revisions[i], old_tokens[i]);
@@ -58,7 +60,7 @@ BEGIN
 END $$;
 
 -- With no outcomes, every row was created.
-CREATE PROCEDURE @schema@.put(
+CREATE OR REPLACE PROCEDURE @schema@.put(
     INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], delayed boolean[], times bigint[], states bytea[],
     bodies bytea[], conditions "char"[], old_stamps bigint[], old_revisions integer[], old_tokens bigint[],
     client bigint, epoch bigint, INOUT outcomes "char"[] DEFAULT NULL, INOUT dues bigint[] DEFAULT NULL
@@ -71,12 +73,13 @@ DECLARE
     lo integer := 1;
     hi integer;
     written record;
+    is_hinted boolean;
     done boolean; -- assigning a function's result costs far less than PERFORM
     earliest bigint;
 BEGIN
     @own_transaction@
-    -- An open transaction's new row can't be seen or skipped, only waited for. A timeout that strikes just as a
-    -- lock is granted can be reported as a cancel.
+    -- A row that an open transaction inserted is invisible, so only a timeout can skip it. Postgres may report a
+    -- timeout that comes just as the lock is granted as query_canceled.
     SET LOCAL lock_timeout = '5ms';
 
     -- Most ids are new, and a plain insert is the fastest way to find that out.
@@ -85,8 +88,9 @@ BEGIN
             WITH created AS (
                 INSERT INTO @schema@.messages (topic, id, stamp, due, batch, state, body)
                 SELECT in_topic, p.id, p.stamp, @schema@.resolve(now_us, p.is_delay, p.micros),
-                       @schema@.batch_at(now_us), p.state, p.body
-                FROM unnest(ids, stamps, delayed, times, states, bodies) AS p (id, stamp, is_delay, micros, state, body)
+                       @schema@.batch_of(now_us, p.n), p.state, p.body
+                FROM unnest(ids, stamps, delayed, times, states, bodies) WITH ORDINALITY
+                    AS p (id, stamp, is_delay, micros, state, body, n)
                 RETURNING due
             )
             SELECT min(due) INTO earliest FROM created;
@@ -102,8 +106,8 @@ BEGIN
         dues := array_fill(0::bigint, ARRAY[total]);
     END IF;
 
-    -- The span narrows down on each locked row and widens again after it. Waits are limited, and what is left
-    -- is answered busy; starting at random gives the rows behind many locked ones their turn in some repeat.
+    -- Writes `span` rows at a time: fewer after each lock timeout, and more after each success. After 100 timeouts
+    -- the rest are answered busy. The start is random, so that a repeat can reach the rows after many locked ones.
     WHILE remaining > 0 AND waits < 100 LOOP
         hi := least(lo + least(span, remaining) - 1, total);
         BEGIN
@@ -135,6 +139,10 @@ BEGIN
     IF @schema@.is_near(now_us, earliest) THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        done := @schema@.hint_due(in_topic, earliest);
+        is_hinted := @schema@.needs_hint(in_topic, earliest);
+    END IF;
+    COMMIT;
+    IF is_hinted THEN
+        done := @schema@.hint(in_topic, 'due', earliest::text);
     END IF;
 END $$;

@@ -1,3 +1,7 @@
+-- The layout's version: it rises only with a change that older clients cannot work with. Unlike a row in a table, it
+-- costs a call nothing to read.
+CREATE FUNCTION @schema@.dq_layout() RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT 1';
+
 -- Times in tables are Unix milliseconds on the server's clock.
 
 -- A claim changes no indexed column and finds room on its row's page, so it writes to no index.
@@ -6,8 +10,8 @@ CREATE TABLE @schema@.messages (
     stamp          bigint NOT NULL,
     token          bigint,
     lease_end      bigint,                     -- of a claim or an assignment
-    assigned_until bigint,                     -- lease_end of an assignment again, where it can be indexed
-    batch          integer NOT NULL,           -- shared by the rows of one call: splits up equal due times
+    assigned_until bigint,                     -- an indexed copy of an assignment's lease_end
+    batch          integer NOT NULL,           -- orders rows with equal due times; from the time of their put
     revision       integer NOT NULL DEFAULT 0,
     claims         integer NOT NULL DEFAULT 0,
     outcome        "char" NOT NULL DEFAULT 'c', -- of its put: (c)reated, (r)eplaced, replaced a (R)unning one

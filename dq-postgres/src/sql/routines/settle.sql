@@ -1,18 +1,20 @@
-CREATE FUNCTION @schema@.next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION @schema@.next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE revision WHEN 2147483647 THEN -2147483648 ELSE revision + 1 END
 $$;
 
 -- Actions: (r)emove, (w)ait, (e)xtend, (a)ssign. Results: (a)pplied, (s)tale, (b)usy; none if all were applied.
 -- The arrays after `actions` may end early, or be null.
-CREATE PROCEDURE @schema@.settle(
+CREATE OR REPLACE PROCEDURE @schema@.settle(
     INOUT now_us bigint, in_topic text, durable boolean, ids text[], tokens bigint[], actions "char"[],
     delayed boolean[], times bigint[], states bytea[], assignees text[],
     park_keys text[], park_stamps bigint[], park_states bytea[], INOUT results "char"[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     deleted integer;
+    all_deleted boolean;
     held tid[];
     earliest bigint;
+    is_hinted boolean;
     done boolean; -- assigning a function's result costs far less than PERFORM
 BEGIN
     @own_transaction@
@@ -30,13 +32,17 @@ BEGIN
                     FROM unnest(ids, tokens) AS s (id, token)))
                 AND token = ANY (ARRAY(SELECT DISTINCT unnest(tokens))); -- for a row that changes meanwhile
             GET DIAGNOSTICS deleted = ROW_COUNT;
-            IF deleted = cardinality(ids) THEN
-                RETURN;
+            IF deleted < cardinality(ids) THEN
+                RAISE no_data_found; -- undoes the deletion
             END IF;
-            RAISE no_data_found;
+            all_deleted := true;
         EXCEPTION WHEN no_data_found OR lock_not_available OR deadlock_detected OR query_canceled THEN
             NULL;
         END;
+        IF all_deleted THEN
+            COMMIT;
+            RETURN;
+        END IF;
     END IF;
 
     SELECT array_agg((
@@ -102,9 +108,11 @@ BEGIN
     IF @schema@.is_near(now_us, earliest) THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        done := @schema@.hint_due(in_topic, earliest);
-    ELSIF durable AND assignees IS NOT NULL THEN
-        COMMIT;
+        is_hinted := @schema@.needs_hint(in_topic, earliest);
+    END IF;
+    COMMIT;
+    IF is_hinted THEN
+        done := @schema@.hint(in_topic, 'due', earliest::text);
     END IF;
     -- Postgres sends a transaction's equal notifications once.
     FOR i IN 1 .. coalesce(cardinality(assignees), 0) LOOP

@@ -1,6 +1,6 @@
--- These two run in the application's transaction. They wait for locks, start no subtransaction, and their settings
+-- These two run in the application's transaction. They wait for locks, write in no subtransaction, and their settings
 -- end when they return.
-CREATE FUNCTION @schema@.put_in_transaction(
+CREATE OR REPLACE FUNCTION @schema@.put_in_transaction(
     INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], delayed boolean[], times bigint[], states bytea[],
     bodies bytea[], conditions "char"[], old_stamps bigint[], old_revisions integer[], old_tokens bigint[],
     OUT outcomes "char"[], OUT dues bigint[]
@@ -22,7 +22,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION @schema@.remove_in_transaction(
+CREATE OR REPLACE FUNCTION @schema@.remove_in_transaction(
     INOUT now_us bigint, in_topic text, in_id text, stamps bigint[], revisions integer[], tokens bigint[],
     OUT result "char"
 ) LANGUAGE plpgsql @pinned@ AS $$

@@ -1,0 +1,103 @@
+//! The text of each call's statement, for the routines that a schema has.
+
+use dq_core::store::{Shelf, StoreError};
+use sqlx::SqlStr;
+
+use crate::schema::Schema;
+
+/// Each statement answers with one row, whose first column is the server's time.
+pub(crate) struct Statements {
+    /// Whether claims take and give a tiebreak.
+    pub(super) has_tiebreak: bool,
+    /// Whether a call on the store's own connections has committed by the time that its row is sent.
+    pub(crate) commits_first: bool,
+    pub(crate) put: SqlStr,
+    pub(crate) put_in_transaction: SqlStr,
+    pub(super) remove_in_transaction: SqlStr,
+    pub(super) look: SqlStr,
+    pub(super) claim: SqlStr,
+    pub(super) settle: SqlStr,
+    pub(super) stats: SqlStr,
+    pub(super) topics: SqlStr,
+    pub(super) set_paused: SqlStr,
+    pub(super) nodes: SqlStr,
+    live: ShelfStatements,
+    parked: ShelfStatements,
+}
+
+pub(crate) struct ShelfStatements {
+    pub(super) remove: SqlStr,
+    pub(super) get: SqlStr,
+    pub(super) list: SqlStr,
+}
+
+fn invoke(schema: &Schema, verb: &str, routine: &str, arguments: usize) -> SqlStr {
+    let arguments: String = (1..=arguments).map(|n| format!(", ${n}")).collect();
+    schema.statement(&format!("{verb} @schema@.{routine}(@now@{arguments})"))
+}
+
+impl Statements {
+    /// The version of the routines that [`current`](Self::current) needs.
+    pub(crate) const CURRENT_NEEDS: i32 = 2;
+
+    pub(crate) fn current(schema: &Schema) -> Self {
+        let call = |routine: &str, arguments| invoke(schema, "CALL", routine, arguments);
+        let shelf = |table: &str, old| ShelfStatements {
+            get: call(&format!("read_one_{table}"), 2),
+            list: call(&format!("read_page_{table}"), 6),
+            ..old
+        };
+        let old = Self::version_1(schema);
+        Self {
+            has_tiebreak: true,
+            commits_first: true,
+            look: call("look_with_tiebreak", 2),
+            claim: call("claim_with_tiebreak", 10),
+            stats: call("read_stats", 3),
+            topics: call("read_topics", 2),
+            live: shelf("messages", old.live),
+            parked: shelf("parked", old.parked),
+            ..old
+        }
+    }
+
+    /// These work on every schema.
+    pub(crate) fn version_1(schema: &Schema) -> Self {
+        let call = |routine: &str, arguments| invoke(schema, "CALL", routine, arguments);
+        let select = |routine: &str, arguments| invoke(schema, "SELECT * FROM", routine, arguments);
+        let packed = |source: String| {
+            let entries =
+                format!("SELECT string_agg(record_send(entry), NULL) FROM @schema@.{source} AS entry");
+            schema.statement(&format!("SELECT @now@, ({entries}) AS entries"))
+        };
+        let shelf = |table: &str| ShelfStatements {
+            remove: call(&format!("remove_{table}"), 7),
+            get: packed(format!("get_{table}($1, $2)")),
+            list: packed(format!("list_{table}($1, $2, $3, $4, $5, $6)")),
+        };
+        Self {
+            has_tiebreak: false,
+            commits_first: false,
+            put: call("put", 13),
+            put_in_transaction: select("put_in_transaction", 11),
+            remove_in_transaction: select("remove_in_transaction", 5),
+            look: call("look", 2),
+            claim: call("claim", 9),
+            settle: call("settle", 12),
+            stats: select("stats", 3),
+            topics: schema.statement("SELECT @now@, @schema@.list_topics($1, $2) AS topics"),
+            set_paused: call("set_paused", 2),
+            nodes: call("update_nodes", 4),
+            live: shelf("messages"),
+            parked: shelf("parked"),
+        }
+    }
+
+    pub(crate) fn shelf(&self, shelf: Shelf) -> Result<&ShelfStatements, StoreError> {
+        match shelf {
+            Shelf::Live => Ok(&self.live),
+            Shelf::Parked => Ok(&self.parked),
+            other => Err(StoreError::unsupported(format_args!("the shelf {other:?}"))),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+-- Hints tell workers of new messages sooner than their polls would. A hint that is lost only makes a message late.
+--
+-- Procedures commit their work first, and hint in a last transaction that touches no table. One reason is that a
+-- transaction that notifies holds a server-wide lock while its commit waits for the disk. The other is that the hint
+-- can then fail alone: Postgres sends the procedure's answer before it commits that last transaction.
+
+-- Sends a hint at the commit, and tells whether it will. A full NOTIFY queue fails the commit itself, where no handler
+-- can catch it, so hints stop a little before that. The block writes nothing, so it uses up no transaction id.
+CREATE OR REPLACE FUNCTION @schema@.hint(topic text, kind text, detail text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_notification_queue_usage() > 0.9 THEN
+        RETURN false;
+    END IF;
+    RETURN pg_notify('@channel@', topic || chr(9) || kind || chr(9) || detail) IS NOT NULL;
+EXCEPTION WHEN OTHERS THEN
+    RETURN false;
+END $$;
+
+-- Whether rows that have been committed, the first due at `earliest`, need a hint.
+--
+-- Invariant: a hint is left out only if, after the commit, an earlier row has yet to fall due. A worker will claim at
+-- or before that row's time, and that claim sees the new rows and reports their time, even if the earlier row is gone.
+--
+-- Example: A is due at 10:05. At 10:00 a put commits B, due at 10:06, finds A, and sends no hint. The claim at 10:05
+-- takes A and answers "next at 10:06". Had the put looked before its commit, that claim could have run in between
+-- and missed B.
+CREATE OR REPLACE FUNCTION @schema@.needs_hint(in_topic text, earliest bigint) RETURNS boolean
+LANGUAGE plpgsql @pinned@ @impatient@ AS $$
+DECLARE
+    now_ms bigint := floor(date_part('epoch', clock_timestamp()) * 1000);
+BEGIN
+    PERFORM FROM @schema@.messages WHERE topic = in_topic AND due >= 0 AND due > now_ms AND due < earliest
+    ORDER BY due LIMIT 1;
+    RETURN NOT FOUND;
+EXCEPTION WHEN OTHERS THEN
+    RETURN true;
+END $$;
+
+-- Workers learn of later times from their polls.
+CREATE OR REPLACE FUNCTION @schema@.is_near(now_us bigint, due bigint) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT due <= (now_us + 999) / 1000 + @hint_horizon_ms@
+$$;

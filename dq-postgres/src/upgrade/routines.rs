@@ -1,0 +1,58 @@
+//! The one current source of the schema's functions and procedures.
+//!
+//! An upgrade replaces them while they are in use, and drops none. So a released routine keeps its arguments and its
+//! result columns, and one that needs others gets a new name. A routine that clients call stays in the source; one
+//! that only other routines call may be left out.
+
+use dq_core::store::HINT_HORIZON;
+
+/// A queue's table swings between empty and huge faster than its statistics follow, so these leave the planner only
+/// the intended index scans.
+const PINNED_PLANS: [(&str, &str); 7] = [
+    ("plan_cache_mode", "force_generic_plan"),
+    ("enable_seqscan", "off"),
+    ("enable_bitmapscan", "off"),
+    ("enable_hashjoin", "off"),
+    ("enable_mergejoin", "off"),
+    ("enable_sort", "off"),
+    ("jit", "off"),
+];
+
+/// Ends a call that meets a locked table, so that the server doesn't collect calls that their clients gave up on.
+const IMPATIENT: (&str, &str) = ("lock_timeout", "1s");
+
+/// Statements that create or replace every routine, with `@schema@` and `@channel@` still to be filled in.
+pub(super) fn source() -> String {
+    let shelf = include_str!("../sql/routines/shelf.sql");
+    let files = [
+        include_str!("../sql/routines/common.sql"),
+        include_str!("../sql/routines/hint.sql"),
+        include_str!("../sql/routines/put.sql"),
+        include_str!("../sql/routines/claim.sql"),
+        include_str!("../sql/routines/settle.sql"),
+        &shelf.replace("@shelf@", "messages"),
+        &shelf.replace("@shelf@", "parked"),
+        include_str!("../sql/routines/topics.sql"),
+        include_str!("../sql/routines/transaction.sql"),
+    ];
+    let clause = |(name, value)| format!("\n    SET {name} = '{value}'");
+    files
+        .join("\n")
+        .replace(" @pinned@", &PINNED_PLANS.map(clause).concat())
+        .replace(" @impatient@", &clause(IMPATIENT))
+        .replace("@own_transaction@", &own_transaction())
+        .replace("@hint_horizon_ms@", &HINT_HORIZON.as_millis().to_string())
+}
+
+/// How each procedure begins. Nothing outlasts its transaction, so poolers may share the connection.
+fn own_transaction() -> String {
+    let settings = PINNED_PLANS.into_iter().chain([IMPATIENT]);
+    let settings: String =
+        settings.map(|(name, value)| format!("\n    SET LOCAL {name} = '{value}';")).collect();
+    format!(
+        "IF current_setting('transaction_isolation') <> 'read committed' THEN
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    END IF;{settings}"
+    )
+}
