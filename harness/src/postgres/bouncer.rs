@@ -55,6 +55,14 @@ impl Recipe for Bouncer {
 }
 
 impl PgBouncer {
+    /// Whether the program is 1.21 or later, which has the setting `max_prepared_statements`.
+    pub fn supports_prepared_statements() -> bool {
+        let text = programs::run(Command::new(programs::pgbouncer()).arg("--version"));
+        let version = text.split_whitespace().nth(1).unwrap_or_default().split('.').take(2);
+        let version = version.map(|part| part.parse::<u32>().expect("PgBouncer's version is unreadable"));
+        version.ge([1, 21])
+    }
+
     /// Starts a pooler for the Postgres on a loopback port.
     pub fn start(server_port: u16, mode: PoolMode) -> Self {
         Self::start_with(server_port, mode, &[])
