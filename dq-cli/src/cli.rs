@@ -5,7 +5,7 @@ use std::io::Write;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{cron, import, inspect, listen, parked, send, stats, steer};
+use crate::commands::{cron, import, inspect, listen, parked, schema, send, stats, steer};
 use crate::connect::Target;
 use crate::output::{Format, Unwritten};
 
@@ -78,6 +78,11 @@ enum Command {
     /// Show the next times of a schedule; needs no store
     #[command(after_help = "Example:\n  dq cron 'CRON_TZ=Europe/Paris 30 9 * * MON-FRI' --count 3")]
     Cron(cron::Cron),
+    /// Print the SQL that installs or upgrades a namespace in Postgres; needs no store
+    #[command(
+        after_help = "Example:\n  dq schema --namespace shop | psql -v ON_ERROR_STOP=1 postgres://owner@db/shop"
+    )]
+    Schema,
     /// Print a script that completes dq's commands in a shell
     #[command(after_help = "Example:\n  source <(dq completions bash)")]
     Completions {
@@ -104,6 +109,7 @@ impl Cli {
             Command::Nodes(nodes) => nodes.run(target.resolve()?, format).await,
             Command::Parked(parked) => parked.run(target.resolve()?, format).await,
             Command::Cron(cron) => cron.run(format),
+            Command::Schema => schema::run(&target.namespace()?, format),
             Command::Completions { shell } => {
                 // Into memory first, since the generator panics on a closed pipe.
                 let mut script = Vec::new();

@@ -26,14 +26,27 @@ pub(crate) struct Target {
 impl Target {
     /// Flags beat the file, and the file beats the environment.
     pub(crate) fn resolve(self) -> anyhow::Result<Setup> {
-        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let config = self.read_config()?;
         let url = self.url.or(config.url).or(variable("DQ_URL")?).ok_or_else(|| {
             Misuse("no store is named: give --url, set DQ_URL, or put `url` in a --config file".into())
         })?;
-        let namespace = self.namespace.or(config.namespace).or(variable("DQ_NAMESPACE")?);
-        let namespace = namespace.map(Namespace::new).transpose()?.unwrap_or_default();
+        let namespace = namespace_or_default(self.namespace.or(config.namespace))?;
         Ok(Setup { url, namespace, settings: config.settings })
     }
+
+    /// For a command that needs no store.
+    pub(crate) fn namespace(self) -> anyhow::Result<Namespace> {
+        let config = self.read_config()?;
+        namespace_or_default(self.namespace.or(config.namespace))
+    }
+
+    fn read_config(&self) -> anyhow::Result<Config> {
+        Ok(self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default())
+    }
+}
+
+fn namespace_or_default(given: Option<String>) -> anyhow::Result<Namespace> {
+    Ok(given.or(variable("DQ_NAMESPACE")?).map(Namespace::new).transpose()?.unwrap_or_default())
 }
 
 /// All that it takes to open a queue.

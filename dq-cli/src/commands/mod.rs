@@ -5,6 +5,7 @@ pub(crate) mod import;
 pub(crate) mod inspect;
 pub(crate) mod listen;
 pub(crate) mod parked;
+pub(crate) mod schema;
 pub(crate) mod send;
 pub(crate) mod stats;
 pub(crate) mod steer;

@@ -15,6 +15,17 @@ fn cron_shows_the_next_times() {
 }
 
 #[test]
+fn schema_prints_the_librarys_sql() {
+    let install = dq_postgres::schema_sql("shop").unwrap();
+    let statements = [vec![install.clone()], dq_postgres::concurrent_schema_sql("shop").unwrap()].concat();
+    let text = Dq::at("").run("schema --namespace shop").exits(0).out;
+    assert!(text.starts_with(&install) && statements.iter().all(|statement| text.contains(statement)));
+    let objects = Dq::at("").run("schema --namespace shop --json").exits(0).objects();
+    assert_eq!(column(&objects, "sql"), json!(statements));
+    assert_eq!(column(&objects, "transactional")[0], json!(true));
+}
+
+#[test]
 fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
         Dq::at("").run_with("completions", &[shell]).exits(0).prints("reschedule").prints("retry-after");
@@ -43,6 +54,7 @@ fn misuse_exits_with_2_and_names_the_cause() {
         ("parked discard t key --all", "cannot be used with"),
         ("listen t --balancer fastest", "round-robin"),
         ("listen t --url redis:// --concurrency 0", "concurrency"),
+        ("schema --namespace public", "namespace"),
         ("cron @sometimes", "schedule"),
     ] {
         assert_eq!(Dq::at("").run(line).exits(2).says(cause).out, "", "{line}");
