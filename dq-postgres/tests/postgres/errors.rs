@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use dq_harness::{PostgresServer, Proxy};
+use dq_postgres::sqlx::{self, postgres::PgDatabaseError};
 use dq_postgres::store::{Action, NodeUpdate, PageRequest, Remove, Shelf, StatsRequest};
 use dq_postgres::{InTransaction, Queue, SchemaMode, Store};
 use futures::future::join_all;
@@ -72,6 +73,10 @@ async fn no_error_repeats_its_cause() {
     let queue = Queue::new(store.clone());
     says_once(queue.send(&JOBS, &1).await, "violates");
     says_once(queue.send(&JOBS, &1).in_tx(&mut Session::open(&url).await.0).await, "violates");
+
+    let rejected = store.put(&topic(), &[message("a", past(0))]).await.unwrap_err();
+    let driver = rejected.driver_error().unwrap().downcast_ref::<sqlx::Error>().unwrap();
+    assert_eq!(driver.as_database_error().unwrap().downcast_ref::<PgDatabaseError>().code(), "23514");
 
     proxy.refuse();
     let lost = store.claim(&topic(), &claim_of(1)).await;

@@ -1,8 +1,7 @@
 //! The driver's errors as [`StoreError`]s.
-//!
-//! Each message holds its cause. The driver's error is not attached as a source, since it repeats that cause twice.
 
-use std::error::Error as _;
+mod report;
+
 use std::fmt;
 use std::io::ErrorKind;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use std::time::Duration;
 use dq_core::StoreError;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
 
+use self::report::without_line;
 use crate::schema::Schema;
 use crate::server::Server;
 
@@ -34,6 +34,7 @@ pub(crate) fn cannot_connect(server: &Server, cause: sqlx::Error) -> StoreError 
     };
     let message = format!("cannot connect to Postgres at {server}: {why}");
     if transient { StoreError::unavailable(message) } else { StoreError::refused(message) }
+        .with_source(without_line(cause))
 }
 
 /// A statement failed.
@@ -42,6 +43,7 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
         return match cause {
             sqlx::Error::Io(ref io) => {
                 StoreError::interrupted(format_args!("lost the connection to Postgres: {io}"))
+                    .with_source(cause)
             }
             cause => unreadable(cause),
         };
@@ -50,10 +52,10 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
     let message = format!("Postgres: {why} (SQLSTATE {code})");
     match (code, code.get(..2).unwrap_or_default()) {
         ("DQ001", _) => StoreError::refused(format_args!("cannot use the schema {name:?}: {why}")),
-        ("3F000", _) => not_installed(schema),
-        ("42883", _) if why.contains(".clock(") => not_installed(schema),
+        ("3F000", _) => return not_installed(schema),
+        ("42883", _) if why.contains(".clock(") => return not_installed(schema),
         ("42883", _) if why.contains(&format!("{name}.")) => {
-            StoreError::unavailable(message).with_source(LacksRoutine)
+            return StoreError::unavailable(message).with_source(LacksRoutine);
         }
         ("55P03", _) => StoreError::unavailable(format_args!(
             "a table or row stayed locked, probably by an open transaction; {message}"
@@ -71,6 +73,7 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
         (_, "22" | "23") => StoreError::rejected(message),
         _ => StoreError::refused(message),
     }
+    .with_source(without_line(cause))
 }
 
 fn is_fatal(report: &PgDatabaseError) -> bool {
@@ -123,7 +126,7 @@ pub(crate) fn not_installed(schema: &Schema) -> StoreError {
 }
 
 pub(crate) fn is_not_installed(error: &StoreError) -> bool {
-    error.source().is_some_and(|source| source.is::<NotInstalled>())
+    error.driver_error().is_some_and(|source| source.is::<NotInstalled>())
 }
 
 #[derive(Debug)]
@@ -138,5 +141,5 @@ impl fmt::Display for LacksRoutine {
 impl std::error::Error for LacksRoutine {}
 
 pub(crate) fn lacks_routine(error: &StoreError) -> bool {
-    error.source().is_some_and(|source| source.is::<LacksRoutine>())
+    error.driver_error().is_some_and(|source| source.is::<LacksRoutine>())
 }
