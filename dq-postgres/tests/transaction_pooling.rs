@@ -1,4 +1,4 @@
-//! Through PgBouncer in transaction mode. It needs 1.21 or later: `DQ_TEST_PGBOUNCER` names the program.
+//! Through PgBouncer in transaction mode. It needs 1.21 or later: `scripts/versions pgbouncer`.
 
 #[allow(dead_code, reason = "this test needs only some of the helpers")]
 #[path = "postgres/support.rs"]
