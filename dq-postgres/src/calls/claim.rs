@@ -19,11 +19,17 @@ pub(crate) fn look_query(statements: &Statements, topic: &TopicName, request: &C
     sqlx::query(statements.look.clone()).bind(topic.as_str()).bind(request.node.as_str())
 }
 
-pub(crate) fn read_look(_: &Statements, answer: &Answer, request: &Claim) -> Reply<Claimed> {
+pub(crate) fn read_look(statements: &Statements, answer: &Answer, request: &Claim) -> Reply<Claimed> {
     let next = answer.get::<Option<i64>>("next_due")?.map(time);
     let mark = request.mark.min(next.unwrap_or(answer.now));
-    let claimed = Claimed::new(Vec::new(), next).with_mark(mark);
+    let claimed = Claimed::new(Vec::new(), next).with_mark(mark).with_tiebreak(tiebreak(statements, answer)?);
     Ok(Timed::new(answer.now, claimed))
+}
+
+/// A tiebreak is a value of the column `batch`.
+fn tiebreak(statements: &Statements, answer: &Answer) -> Result<u64, StoreError> {
+    let batch: Option<i32> = if statements.has_tiebreak { answer.get("tiebreak")? } else { None };
+    Ok(batch.and_then(|batch| batch.try_into().ok()).unwrap_or(0))
 }
 
 pub(crate) fn query(
@@ -47,10 +53,15 @@ pub(crate) fn query(
         .bind(only_assigned)
         .bind(durable)
         .bind(bigint(request.mark.as_millis()));
-    Ok(if statements.has_tiebreak { query.bind(0_i32) } else { query })
+    Ok(if statements.has_tiebreak { query.bind(i32::try_from(request.tiebreak).unwrap_or(0)) } else { query })
 }
 
-pub(crate) fn read(_: &Statements, answer: &Answer, request: &Claim, has_hints: bool) -> Reply<Claimed> {
+pub(crate) fn read(
+    statements: &Statements,
+    answer: &Answer,
+    request: &Claim,
+    has_hints: bool,
+) -> Reply<Claimed> {
     let now = answer.now;
     let lease = Lease::new(Holder::Claim(request.token), When::After(request.lease).resolve(now));
     let mut records = Vec::new();
@@ -69,7 +80,7 @@ pub(crate) fn read(_: &Statements, answer: &Answer, request: &Claim, has_hints: 
     let mark = time(answer.get("mark")?);
     let claimed = Claimed::new(records, next);
     let claimed = if has_hints || mark < now - COMMIT_LAG {
-        claimed.with_mark(mark)
+        claimed.with_mark(mark).with_tiebreak(tiebreak(statements, answer)?)
     } else {
         claimed.with_mark(now - COMMIT_LAG)
     };

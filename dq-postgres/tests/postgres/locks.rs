@@ -146,6 +146,32 @@ async fn rows_that_a_claim_locked_but_left_are_hinted() {
 }
 
 #[tokio::test]
+async fn rows_left_at_the_marks_own_time_are_not_hinted_and_stay_ahead_of_the_mark() {
+    let (store, _) = fresh().await;
+    put_all(&store, &numbered(0..300, |_| past(0))).await;
+    let mut hints = watch(&store).await;
+    let first = claim(&store, claim_of(300).with_max_bytes(20_000).with_mark(past(0))).await;
+    assert!(first.records.len() == 200 && first.tiebreak > 0);
+    let rest = claim(&store, claim_of(300).with_mark(first.mark).with_tiebreak(first.tiebreak)).await;
+    assert_eq!(rest.records.len(), 100);
+    put_all(&store, &[message("next", past(1))]).await;
+    assert_eq!(next_hint(&mut hints).await, Hint::Due(past(1)));
+}
+
+#[tokio::test]
+async fn the_tiebreak_waits_for_a_row_that_was_just_skipped() {
+    let (store, mut other) = fresh().await;
+    let puts = numbered(0..300, |_| past(0));
+    put_all(&store, &puts).await;
+    other.run(format!("BEGIN; SELECT 1 FROM messages WHERE id = '{}' FOR UPDATE", puts[70].id)).await;
+    let full = claim(&store, claim_of(299)).await;
+    other.run("ROLLBACK").await;
+    assert!(full.records.len() == 299 && full.tiebreak > 0);
+    let next = claim(&store, claim_of(1).with_mark(full.mark).with_tiebreak(full.tiebreak)).await;
+    assert_eq!(ids(&next.records), [puts[70].id.as_str()]);
+}
+
+#[tokio::test]
 async fn a_locked_table_fails_calls_instead_of_collecting_them() {
     let (store, mut other) = fresh().await;
     other.run("BEGIN; LOCK TABLE messages").await;

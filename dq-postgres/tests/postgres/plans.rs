@@ -191,3 +191,54 @@ async fn an_old_snapshot_slows_only_the_safety_poll_and_only_until_it_ends() {
     println!("pages: claim {from_mark}, safety poll {from_start}, safety poll after the vacuum {recovered}");
     assert!(recovered < 20 && next.is_none(), "{recovered} pages after the vacuum");
 }
+
+/// What a worker's claims of 32 touch late in a backlog of `count` under an old snapshot: the mean pages of a claim
+/// from the last claim's mark, and the pages of one from where a safety poll points. `locked` is how many of the first
+/// messages an open transaction has cancelled.
+async fn late_in_a_backlog(count: u64, due: fn(u64) -> Timestamp, locked: u64) -> (u64, u64) {
+    const CLAIMS: u64 = 30;
+    let mut meter = Meter::start().await;
+    meter.one_of_each().await;
+    let mut reader = Session::open(&meter.server.url()).await;
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    put_all(&meter.store, &numbered(0..locked, due)).await;
+    let mut canceller = Session::open(&meter.server.url()).await;
+    // A locked row holds the mark back through the messages that were sent in the next quarter of a second.
+    canceller.run("BEGIN; DELETE FROM dq.messages; SELECT pg_sleep(0.25)").await;
+    put_all(&meter.store, &numbered(locked..locked + count, due)).await;
+
+    let from = |last: &Claimed, limit| claim_of(limit).with_mark(last.mark).with_tiebreak(last.tiebreak);
+    let mut last = Claimed::new(Vec::new(), None);
+    for _ in 1..count / 1000 {
+        last = claim(&meter.store, from(&last, 1000)).await;
+        ack(&meter.store, &last.records).await;
+    }
+    let mut total = 0;
+    for _ in 0..CLAIMS {
+        let (pages, claimed) = meter.pages(async |store| claim(store, from(&last, 32)).await).await;
+        ack(&meter.store, &claimed.records).await;
+        (total, last) = (total + pages, claimed);
+    }
+    let look = claim(&meter.store, claim_of(0)).await;
+    let request = claim_of(32).with_mark(look.next.unwrap()).with_tiebreak(look.tiebreak);
+    let (after_poll, claimed) = meter.pages(async |store| claim(store, request).await).await;
+    assert_eq!(claimed.records.len(), 32);
+    assert_eq!(claim(&meter.store, from(&claimed, 32)).await.records.len(), 8);
+    (total / CLAIMS, after_poll)
+}
+
+#[tokio::test]
+async fn one_due_time_under_an_old_snapshot_costs_no_more_than_spread_times() {
+    const COUNT: u64 = 20_000;
+    let spread = late_in_a_backlog(COUNT, past, 0).await;
+    for locked in [0, 1] {
+        let shared = late_in_a_backlog(COUNT, |_| past(0), locked).await;
+        println!(
+            "pages a claim, and after a poll: {spread:?} spread, {shared:?} shared with {locked} locked"
+        );
+        assert!(
+            shared.0 <= spread.0 * 5 / 4 && shared.1 <= spread.1 * 5 / 4,
+            "{shared:?} against {spread:?}"
+        );
+    }
+}

@@ -1,8 +1,8 @@
 //! Upgrading the first release's schema, and working without the upgrade. `src/upgrade/tests.rs` has table steps.
 
-use dq_harness::{PostgresServer, postgres_url, unique_name};
+use dq_harness::{PostgresServer, eventually, postgres_url, unique_name};
 use dq_postgres::store::{PageRequest, Shelf};
-use dq_postgres::{SchemaMode, Store, schema_sql};
+use dq_postgres::{PostgresStore, SchemaMode, Store, schema_sql};
 use futures::future::join_all;
 
 use crate::support::*;
@@ -15,6 +15,12 @@ fn released_server() -> PostgresServer {
     let server = PostgresServer::start();
     server.psql(&version_1("dq"));
     server
+}
+
+/// Whether the store calls the current routines, of which only those give a tiebreak.
+async fn uses_current_routines(store: &PostgresStore) -> bool {
+    put_all(store, &[message("probe", past(0))]).await;
+    claim(store, claim_of(0)).await.tiebreak != 0
 }
 
 #[tokio::test]
@@ -105,6 +111,9 @@ async fn ten_upgrade_at_once_and_one_dies_part_way() {
         deliver_one(store).await;
     }
     drop(dying);
+    for store in &stores {
+        eventually("the store uses the upgrade", || uses_current_routines(store)).await;
+    }
 }
 
 #[tokio::test]
@@ -137,9 +146,11 @@ async fn without_ddl_a_store_warns_once_works_and_notices_the_upgrade() {
         let (written, (warnings, _guard)) = (server.psql(ROUTINE_WRITES), Warnings::capture());
         let store = builder(&url).schema_mode(mode).connect().await.unwrap();
         make_every_hinting_call(&store).await;
+        assert!(!uses_current_routines(&store).await);
         assert_eq!(server.psql(ROUTINE_WRITES), written);
 
         server.psql(&schema_sql("dq").unwrap());
+        eventually("the store uses the upgrade", || uses_current_routines(&store)).await;
         let [warning] = &warnings.lines()[..] else { panic!("{:?}", warnings.lines()) };
         assert_says(warning, "dq schema --namespace=dq");
         assert_says(warning, why);
@@ -169,6 +180,7 @@ async fn a_running_store_survives_a_restore_of_the_older_schema() {
     let error = store.claim(&topic(), &claim_of(1)).await.unwrap_err();
     assert!(error.is_transient() && !error.may_have_applied(), "{error}");
     deliver_one(&store).await;
+    eventually("it has upgraded again", || uses_current_routines(&store)).await;
 }
 
 #[tokio::test]

@@ -5,9 +5,9 @@
 -- still come to lie before a mark. One that commits later is hinted, which lowers the mark to (its due time, 0). One
 -- whose lease ends, and one that stayed locked for long, are found by the safety poll, which scans from the start.
 --
--- Example: A, B, C and D are due at 100, in batches 1 to 4, and another session has locked B. A claim of two from
--- (0, 0) takes A and C. It then looks again, finds B without a lease, and answers (100, 2). If B is unlocked by then,
--- the next claim takes B and D and answers (100, 4), and neither A nor its dead versions are read again.
+-- Example: A, B, C and D are due at 100, in batches 10, 20, 30 and 40, and another session has locked B. A claim of
+-- two from (0, 0) takes A and C. It then scans again, finds B without a lease, and answers (100, 20). If B is unlocked
+-- by then, the next claim takes B and D and answers (100, 40). No version of A is read again.
 
 -- Whether a row was due, and was put, within 250 ms of the last one that a full claim took.
 CREATE OR REPLACE FUNCTION @schema@.is_close(due bigint, batch integer, reached bigint, reached_batch integer)
@@ -29,7 +29,7 @@ BEGIN
     WHERE topic = in_topic AND due >= 0 AND (due, batch) >= (since, since_batch) AND due <= until
         AND coalesce(lease_end, 0) <= now_ms
     ORDER BY due, batch LIMIT 1;
-    IF free_due < locked_since AND NOT @schema@.is_close(free_due, free_batch, until, reached_batch) THEN
+    IF free_due < locked_since THEN
         SELECT due, batch INTO free_due, free_batch FROM @schema@.messages AS m
         WHERE topic = in_topic AND due >= 0 AND (due, batch) >= (free_due, free_batch) AND due <= until
             AND coalesce(lease_end, 0) <= now_ms
@@ -124,6 +124,7 @@ DECLARE
     reached bigint;
     reached_batch integer;
     left_over bigint;
+    is_hinted boolean;
     free record;
 BEGIN
     @own_transaction@
@@ -169,6 +170,7 @@ BEGIN
         is_full := cardinality(taken) = max_rows OR bytes >= max_bytes;
         IF bytes >= max_bytes THEN
             SELECT * INTO taken, reached, left_over FROM @schema@.fit(taken, max_bytes);
+            is_hinted := left_over > mark;
         END IF;
         fallen_due := @schema@.lease(taken, in_token, @schema@.resolve(now_us, true, lease_us));
     END IF;
@@ -176,7 +178,8 @@ BEGIN
     -- The new mark comes from a second scan, so it passes neither a skipped row nor one committed meanwhile.
     IF is_full THEN
         reached_batch := batches[cardinality(taken)];
-        IF (reached, reached_batch) > (mark, tiebreak) THEN
+        -- Reading a few batches again costs less than the second scan does.
+        IF reached > mark OR reached_batch - 4 >= tiebreak THEN
             free := @schema@.find_free(now_ms, in_topic, mark, tiebreak, reached, now_ms - patience_ms, reached_batch);
             mark := coalesce(free.free_due, reached);
             tiebreak := coalesce(free.free_batch, reached_batch);
@@ -198,8 +201,9 @@ BEGIN
     END IF;
 
     COMMIT;
-    -- Other claims skipped the rows that this one locked and then had no room for.
-    IF left_over IS NOT NULL THEN
+    -- Other claims skipped the rows that this one locked and then had no room for. Rows due at the old mark get no
+    -- hint, which would send every worker back to the first row of that time; this worker claims them next.
+    IF is_hinted THEN
         PERFORM @schema@.hint(in_topic, 'due', left_over::text);
     END IF;
 END $$;

@@ -132,9 +132,14 @@ BEGIN
     END LOOP;
 
     SET LOCAL lock_timeout = '1s';
-    done := @schema@.pass_fence(now_us, client, epoch);
-    IF earliest IS NOT NULL THEN
-        done := @schema@.remember(in_topic);
+    -- Nearly always neither has anything to do, and one query finds that out faster than two calls.
+    IF epoch <> 0 OR EXISTS (SELECT FROM @schema@.fences AS f WHERE f.client = put.client)
+        OR NOT EXISTS (SELECT FROM @schema@.topics WHERE topic = in_topic)
+    THEN
+        done := @schema@.pass_fence(now_us, client, epoch);
+        IF earliest IS NOT NULL THEN
+            done := @schema@.remember(in_topic);
+        END IF;
     END IF;
     IF @schema@.is_near(now_us, earliest) THEN
         COMMIT;
