@@ -23,7 +23,11 @@ impl Job {
     pub(super) fn conclude(self: Box<Self>, ending: Ending, mut confirm: Option<Confirm>) {
         let (hold, station) = (self.hold(), self.station());
         let ending = match ending {
-            Ending::HandedBack if station.shared.stopping.is_cancelled() || hold.is_lost() => ending,
+            Ending::HandedBack
+                if station.shared.stopping.is_cancelled() || hold.is_lost() || hold.was_told() =>
+            {
+                ending
+            }
             Ending::HandedBack => Ending::Renew(None),
             _ if hold.was_told() => {
                 if let Some(confirm) = confirm.take() {

@@ -68,6 +68,8 @@ impl Calls {
             self.unknown_layout(version.trim_matches('"'))
         } else if failure.reply("DQUNLISTED").is_some() {
             StoreError::unavailable("Redis lost the topic's name while the call was on its way")
+        } else if failure.reply("DQLARGE").is_some() {
+            StoreError::rejected("the records that this batch replaces are too large for one call")
         } else if failure.reply("DQFENCED").is_some() {
             StoreError::unavailable("a later call overtook this one on its way to Redis")
         } else {

@@ -10,7 +10,8 @@ impl Calls {
     pub(crate) async fn put(&self, topic: &TopicName, puts: &[Put], pass: Pass) -> Reply<Vec<PutResult>> {
         check_batch(puts.len())?;
         let mut call = self.call_with(&script::PUT, topic, Some(pass));
-        call.command.arg(puts.len());
+        let is_forced = puts.iter().all(|put| put.even_when_full);
+        call.command.arg(if is_forced { "force" } else { "" }).arg(puts.len());
         for put in puts {
             call.command.arg(put.id.as_str());
         }

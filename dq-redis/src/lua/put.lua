@@ -1,9 +1,14 @@
--- Arguments: a count; that many ids; as many pairs of a due time and a record, which lacks its first six bytes if
--- the time is a delay; then pairs of a position and a condition.
+-- Arguments: 'force' if a full server must take the records too; a count; that many ids; as many pairs of a due time
+-- and a record, which lacks its first six bytes if the time is a delay; then pairs of a position and a condition.
 -- Reply: the time, and (position, outcome, due time) for each put that did not simply create its record.
 
 local REPLACED, REPLACED_RUNNING, KEPT, CHANGED = 1, 2, 3, 4
 
+-- Replacing a record means reading it, however small the put is. dq-core splits a batch that is refused for this.
+local MAX_OLD_BYTES = 16 * 1024 * 1024
+
+local is_forced = ARGV[OWN] == 'force'
+OWN = OWN + 1
 local count = tonumber(ARGV[OWN])
 local notes = {}
 if count == 0 then return { now_us, notes } end
@@ -11,8 +16,10 @@ if count == 0 then return { now_us, notes } end
 local conditions = {}
 for at = OWN + 3 * count + 1, #ARGV, 2 do conditions[tonumber(ARGV[at])] = ARGV[at + 1] end
 
-local olds = call('HMGET', RECORDS, unpack(ARGV, OWN + 1, OWN + count))
-local leases = call('HMGET', LEASES, unpack(ARGV, OWN + 1, OWN + count))
+local ids = { unpack(ARGV, OWN + 1, OWN + count) }
+local olds = read(RECORDS, ids, count, MAX_OLD_BYTES)
+if #olds < count then return redis.error_reply('DQLARGE batch') end
+local leases = call('HMGET', LEASES, unpack(ids))
 local freed, freed_leases = {}, {}
 
 local function note(position, outcome, due)
@@ -43,7 +50,7 @@ local fields, members, length, earliest = {}, {}, 0, math.huge
 local time, due, score, prefix
 for position = 1, count do
   local at = OWN + count + 2 * position
-  local id, record = ARGV[OWN + position], ARGV[at]
+  local id, record = ids[position], ARGV[at]
   if ARGV[at - 1] ~= time then
     time = ARGV[at - 1]
     if is_delay(time) then
@@ -65,7 +72,8 @@ end
 
 if length > 0 then
   if not is_listed() then return redis.error_reply('DQUNLISTED topic') end
-  -- This write comes first, so that a full server refuses the call whole.
+  if is_forced then proceed_when_full() end
+  -- Otherwise this write comes first, so that a full server refuses the call whole.
   call('ZADD', DUE, unpack(members))
   call('HSET', RECORDS, unpack(fields))
   release(freed, freed_leases)

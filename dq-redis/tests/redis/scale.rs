@@ -2,7 +2,7 @@
 
 use dq_harness::RedisServer;
 use dq_redis::store::{PageRequest, Put, Remove, Shelf, Stamp, When};
-use dq_redis::{RedisStore, Store};
+use dq_redis::{Queue, Raw, RedisStore, Sent, Store, Topic};
 
 use crate::support::*;
 
@@ -75,4 +75,22 @@ async fn a_waiting_message_is_small() {
     let size = |key: &String| server.cli(&["MEMORY", "USAGE", key, "SAMPLES", "0"]).parse::<usize>().unwrap();
     let each = keys(&server).iter().map(size).sum::<usize>() / MANY;
     assert!(each <= 360, "a body of 100 bytes takes {each}");
+}
+
+#[tokio::test]
+async fn small_messages_replace_large_ones_in_bounded_calls() {
+    const FILES: Topic<Vec<u8>, Raw> = Topic::new("t");
+    let (server, store) = private().await;
+    let queue = Queue::builder(store).store_timeout(PATIENCE).build().unwrap();
+    let send_all = |size: usize| {
+        let payload = vec![b'x'; size];
+        queue.send_all(Vec::from_iter((0..100).map(|n| queue.send(&FILES, &payload).id(n))))
+    };
+    send_all(1 << 20).await.into_result().unwrap();
+
+    server.cli(&["CONFIG", "RESETSTAT"]);
+    assert!(send_all(1).await.into_result().unwrap().iter().all(|sent| sent.outcome == Sent::Replaced));
+    let stats = server.cli(&["INFO", "commandstats"]);
+    let writes = stats.split_once("cmdstat_hset:calls=").and_then(|(_, rest)| rest.split(',').next());
+    assert!(writes.unwrap().parse::<usize>().unwrap() >= 100 / 16, "{stats}");
 }

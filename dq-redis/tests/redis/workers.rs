@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dq_harness::{RedisCluster, RedisSentinel, RedisServer, eventually};
-use dq_redis::{Delivery, Queue, RedisStore, Topic};
+use dq_redis::{Channel, Delivery, Queue, RedisStore, Topic};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{cluster_url, other_primary, sentinel_url};
+use crate::support::{cluster_url, other_primary, private, sentinel_url};
 
 const JOBS: Topic<u32> = Topic::new("t");
 const SLOTS: usize = 4;
@@ -118,4 +118,29 @@ async fn through_a_planned_cluster_failover_and_a_slot_migration() {
         cluster.finish_migration(slot, heir);
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_full_server_drains_broadcasts_to_every_worker() {
+    const NEWS: Channel<u32> = Channel::new("t");
+    let (server, store) = private().await;
+    let queue = Queue::new(store);
+    queue.pause(&NEWS).await.unwrap();
+    for news in 0..BACKLOG {
+        queue.broadcast(&NEWS, &news).everywhere().await.unwrap();
+    }
+    server.cli(&["CONFIG", "SET", "maxmemory", "1"]);
+
+    let (heard, mut workers) = (Arc::new(Mutex::new(HashSet::new())), Vec::new());
+    for listener in 0..2 {
+        let heard = Arc::clone(&heard);
+        let route = NEWS.listen(move |news| async move {
+            heard.lock().insert((listener, *news));
+            Ok(())
+        });
+        workers.push(queue.worker().route(route).start().await.unwrap());
+    }
+    queue.resume(&NEWS).await.unwrap();
+    eventually("both heard everything", || async { heard.lock().len() == 2 * BACKLOG as usize }).await;
+    assert!(queue.broadcast(&NEWS, &0).everywhere().await.is_err(), "sends are still refused");
 }
