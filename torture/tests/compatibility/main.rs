@@ -1,0 +1,39 @@
+//! A released `dq` beside today's. `scripts/compatibility` builds both, and names them in `DQ_TEST_OLD` and
+//! `DQ_TEST_NEW`.
+
+mod dq;
+mod messages;
+mod traffic;
+mod upgrade;
+
+use dq_harness::{PostgresServer, RedisServer};
+
+use self::dq::Dq;
+use self::traffic::Traffic;
+
+fn share_a_store(url: &str) {
+    let (old, new) = Dq::old_and_new(url, "old_first");
+    messages::pass_every_kind(&old, &new);
+    let (old, new) = Dq::old_and_new(url, "new_first");
+    messages::pass_every_kind(&new, &old);
+
+    let mut traffic = Traffic::default();
+    traffic.join(&new, 2);
+    traffic.join(&old, 2);
+    traffic.wait_for_every_listener();
+    println!("{} messages through old and new at once", traffic.finish(&old));
+}
+
+#[test]
+#[ignore = "run by scripts/compatibility"]
+fn old_and_new_share_redis() {
+    let server = RedisServer::start();
+    share_a_store(&server.url());
+}
+
+#[test]
+#[ignore = "run by scripts/compatibility"]
+fn old_and_new_share_postgres() {
+    let server = PostgresServer::start();
+    share_a_store(&server.url());
+}
