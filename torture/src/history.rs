@@ -50,6 +50,8 @@ pub struct Setup {
     pub linger: Duration,
     /// Whether claims whose replies were lost are in the history too.
     pub sees_every_claim: bool,
+    /// Whether a cancel can find nothing while the commit of an earlier send still hangs, as on Postgres.
+    pub commits_may_hang: bool,
 }
 
 /// One line of a history.
@@ -189,6 +191,12 @@ pub enum Ending {
     Unacked,
     /// The worker dropped it, for its timeout or a shutdown.
     Dropped,
+    /// It was told that its lease was lost, and stopped half-way. What it answered must not count.
+    Stopped,
+    /// It was interrupted, stopped half-way, and answered `Outcome::hand_back()`.
+    HandedBack,
+    /// It answered `Outcome::hand_back()` without having seen an interruption. If there was none, that is a renewal.
+    HandedBackUnasked,
     /// A final handler's answer.
     Park,
     /// A final handler's answer.
@@ -220,6 +228,10 @@ pub enum FaultKind {
     Cut,
     /// Connections lost their bytes.
     Swallow,
+    /// A connection went silent in the middle of a large reply, and stayed open.
+    StalledReply,
+    /// A call reached the store after its caller had given up on it.
+    LateCall,
     /// A call was applied, and its reply lost.
     LostReply,
     /// A call failed.

@@ -10,15 +10,15 @@ use tokio::time::Instant;
 
 use crate::history::{Entry, Event, FaultKind, Micros, ProcessId, micros};
 
-/// One process's pen in a book that others may share.
+/// Writes one process's entries. Other processes may share its file or list.
 #[derive(Clone, Debug)]
 pub struct Journal {
     pub(crate) process: ProcessId,
-    book: Arc<Book>,
+    sink: Arc<Sink>,
 }
 
 #[derive(Debug)]
-enum Book {
+enum Sink {
     /// On tokio's clock, which read `Instant` at `Micros`.
     Simulated(Mutex<Vec<Entry>>, Instant, Micros),
     /// On the system's clock. Each line is written at once, so that a kill loses none.
@@ -27,31 +27,31 @@ enum Book {
 
 impl Journal {
     pub(crate) fn simulated(start: SystemTime) -> Self {
-        Self { process: 0, book: Arc::new(Book::Simulated(Mutex::default(), Instant::now(), time(start))) }
+        Self { process: 0, sink: Arc::new(Sink::Simulated(Mutex::default(), Instant::now(), time(start))) }
     }
 
     pub(crate) fn real(process: ProcessId, file: File) -> Self {
-        Self { process, book: Arc::new(Book::Real(Mutex::new(file))) }
+        Self { process, sink: Arc::new(Sink::Real(Mutex::new(file))) }
     }
 
-    /// The same book, for entries about another process.
+    /// A journal that writes to the same place, about another process.
     pub fn about(&self, process: ProcessId) -> Self {
-        Self { process, book: self.book.clone() }
+        Self { process, sink: self.sink.clone() }
     }
 
-    /// The time on the book's clock.
+    /// The time on the history's clock.
     pub fn now(&self) -> Micros {
-        match &*self.book {
-            Book::Simulated(_, started, start) => start + micros(started.elapsed()),
-            Book::Real(_) => time(SystemTime::now()),
+        match &*self.sink {
+            Sink::Simulated(_, started, start) => start + micros(started.elapsed()),
+            Sink::Real(_) => time(SystemTime::now()),
         }
     }
 
     pub(crate) fn write(&self, event: Event) {
         let entry = Entry { at: self.now(), process: self.process, event };
-        match &*self.book {
-            Book::Simulated(entries, ..) => entries.lock().push(entry),
-            Book::Real(file) => {
+        match &*self.sink {
+            Sink::Simulated(entries, ..) => entries.lock().push(entry),
+            Sink::Real(file) => {
                 let mut line = serde_json::to_vec(&entry).expect("entries are plain data");
                 line.push(b'\n');
                 file.lock().write_all(&line).expect("cannot write the history");
@@ -72,9 +72,9 @@ impl Journal {
 
     /// Takes the entries that are kept in memory.
     pub(crate) fn take(&self) -> Vec<Entry> {
-        match &*self.book {
-            Book::Simulated(entries, ..) => std::mem::take(&mut entries.lock()),
-            Book::Real(_) => Vec::new(),
+        match &*self.sink {
+            Sink::Simulated(entries, ..) => std::mem::take(&mut entries.lock()),
+            Sink::Real(_) => Vec::new(),
         }
     }
 }

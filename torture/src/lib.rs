@@ -1,6 +1,6 @@
 //! Tries hard to break dq's promises.
 //!
-//! One workload runs in two worlds: [`sim`], seeded and on paused time, and [`crash`], with real processes and a real
+//! One workload runs in two ways: [`sim`], seeded and on paused time, and [`crash`], with real processes and a real
 //! server. Both write a [`history`], which [`check`] judges.
 //!
 //! ```

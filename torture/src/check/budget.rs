@@ -20,6 +20,8 @@ pub(super) struct Budget {
 #[derive(Default)]
 struct Spent {
     failures: u32,
+    /// Deliveries that stopped for a lost lease. Like failures, they raise the attempt.
+    stops: u32,
     renewals: u32,
     /// Deliveries that count, to the handler.
     deliveries: u32,
@@ -81,7 +83,12 @@ impl Budget {
             return breach("the final handler ran too often");
         }
         self.surely.is_given_up = true;
-        let counts = setup.sees_every_claim && (turn.is_calm || run.ending() != Some(Ending::Dropped));
+        let counts = setup.sees_every_claim
+            && match run.ending() {
+                Some(Ending::Dropped) => turn.is_calm,
+                Some(Ending::Stopped) => !turn.may_be_cut_off,
+                _ => true,
+            };
         self.surely.final_deliveries += u32::from(counts);
         Ok(())
     }
@@ -97,11 +104,12 @@ impl Budget {
         if self.surely.is_given_up || self.surely.deliveries >= setup.max_deliveries {
             return breach("the handler ran after its budget was used up");
         }
-        if attempt <= self.surely.failures || (setup.sees_every_claim && attempt > self.maybe.deliveries + 1)
+        if attempt <= self.surely.failures + self.surely.stops
+            || (setup.sees_every_claim && attempt > self.maybe.deliveries + 1)
         {
             return breach(&format!("it was told that this is attempt {attempt}"));
         }
-        let is_dropped = hold.runs.iter().any(|run| run.ending() == Some(Ending::Dropped));
+        let is_dropped = hold.has_ending(Ending::Dropped);
         let (ending, is_sure) = match run.ending() {
             _ if run.start.role != Role::Handler => (None, false),
             Some(Ending::Dropped) if run.may_have_timed_out(setup) => (Some(Ending::Failed), turn.is_calm),
@@ -110,9 +118,14 @@ impl Budget {
             }
             ending => (ending, turn.is_binding),
         };
-        let is_handed_back = ending == Some(Ending::Dropped) && hold.applied;
+        let is_handed_back = matches!(ending, Some(Ending::Dropped | Ending::HandedBack)) && hold.applied;
         self.maybe.deliveries += u32::from(!is_handed_back);
-        self.surely.deliveries += u32::from(!is_dropped || turn.is_calm);
+        let is_stopped = hold.has_ending(Ending::Stopped);
+        let may_be_handed_back = (is_dropped && !turn.is_calm)
+            || (is_stopped && turn.may_be_cut_off)
+            || ending == Some(Ending::HandedBack);
+        self.surely.deliveries += u32::from(!may_be_handed_back);
+        self.surely.stops += u32::from(is_stopped && hold.applied && !may_be_handed_back);
         let Some(ending) = ending else { return Ok(None) };
         if hold.park.is_some() && setup.has_final_handler && ending != Ending::Unacked {
             return breach("it was parked without its final handler");

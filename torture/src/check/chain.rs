@@ -17,6 +17,8 @@ pub(super) struct Turn<'a> {
     pub is_calm: bool,
     /// How it ended must have reached the record.
     pub is_binding: bool,
+    /// Its worker was told to end before the record's next claim, so its handler may have been cut off.
+    pub may_be_cut_off: bool,
     /// A series may have been redefined before its next claim.
     pub redefined_at: Option<Micros>,
 }
@@ -44,10 +46,11 @@ pub(super) fn walk(index: &Index<'_>, chain: &Chain<'_>, report: &mut Report) {
             .filter(|request| request.may_fall_in(hold.claim.now, next_claim))
             .map(|request| request.began)
             .min();
-        let turn = Turn { hold, is_calm, is_binding: hold.applied || is_calm, redefined_at };
+        let may_be_cut_off = index.ends.get(&hold.process).is_some_and(|&end| end <= next_claim);
+        let turn = Turn { hold, is_calm, is_binding: hold.applied || is_calm, may_be_cut_off, redefined_at };
         if let Err((rule, detail)) = walk.take(previous.as_ref(), &turn, report) {
             let detail = format!("message {}, hold {}: {detail}", hold.claim.message, hold.claim.hold);
-            // Whatever follows would only be an echo of this.
+            // Later breaches in this chain would only follow from this one.
             return report.flag(rule, chain.address.0, chain.address.1, detail);
         }
         previous = Some(turn);
@@ -74,6 +77,7 @@ impl Walk<'_> {
             None => {}
         }
         let since = previous.map(|turn| turn.hold.claim.now);
+        self.check_not_overtaken(hold)?;
         if !is_reborn {
             self.check_not_evicted(since, hold)?;
         }
@@ -174,6 +178,21 @@ impl Walk<'_> {
         let mut requests = self.index.requests(self.chain.address);
         match requests.find(|request| request.evicts() && request.surely_falls_in(from, hold.claim.now)) {
             Some(request) => Err((Rule::Revived, format!("it was taken after {:?}", request.call))),
+            None => Ok(()),
+        }
+    }
+
+    /// However late a send arrives, it undoes no later send or cancel. Only a replay brings its message back.
+    fn check_not_overtaken(&self, hold: &Hold<'_>) -> Result<(), Breach> {
+        let Self { index, chain, .. } = self;
+        let was_replayed = index.replays(hold.claim.message).any(|replay| replay.began <= hold.seen);
+        if was_replayed || !matches!(chain.kind, Kind::Sent(_)) {
+            return Ok(());
+        }
+        let mut later =
+            index.requests(chain.address).filter(|later| later.overtakes(chain.origin, index.setup));
+        match later.find(|later| later.evicts() && later.returned < hold.claim.now) {
+            Some(later) => Err((Rule::Revived, format!("it was taken after its sender's {:?}", later.call))),
             None => Ok(()),
         }
     }

@@ -47,7 +47,10 @@ fn may_be_evicted(
     let gone_by =
         others.clone().filter(found_nothing).map(|request| request.until).min().unwrap_or(Micros::MAX);
     others.any(|request| {
-        request.evicts() && request.may_have(Answer::Changed) && request.may_fall_in(from, gone_by)
+        request.evicts()
+            && !origin.overtakes(request, index.setup)
+            && request.may_have(Answer::Changed)
+            && request.may_fall_in(from, gone_by)
     })
 }
 

@@ -9,11 +9,13 @@ use crate::history::{
 /// A producer's call.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Request<'a> {
+    pub process: ProcessId,
     pub topic: Topic,
     pub id: &'a str,
     pub call: &'a Call,
     pub answer: Answer,
     pub began: Micros,
+    pub returned: Micros,
     /// The last moment at which the store may have applied it.
     pub until: Micros,
     /// It met no fault, so it was applied once and its answer tells all.
@@ -33,13 +35,29 @@ impl Request<'_> {
         self.answer == answer || !self.is_clean
     }
 
+    /// Whether it is a confirmed send or cancel that the same queue began after `earlier` had returned. From then on,
+    /// `earlier` must not take effect.
+    pub(super) fn overtakes(&self, earlier: &Self, setup: &Setup) -> bool {
+        let is_send_or_cancel = |request: &Self| matches!(request.call, Call::Send { .. } | Call::Cancel);
+        let is_confirmed = match self.answer {
+            Answer::Created | Answer::Changed => true,
+            Answer::NotFound => !setup.commits_may_hang,
+            Answer::Kept | Answer::Failed => false,
+        };
+        is_confirmed
+            && is_send_or_cancel(self)
+            && is_send_or_cancel(earlier)
+            && self.process == earlier.process
+            && earlier.returned < self.began
+    }
+
     /// Whether it asks for the end of whatever message has its id.
     pub(super) fn evicts(&self) -> bool {
         matches!(self.call, Call::Cancel | Call::Send { if_absent: false, .. })
     }
 }
 
-/// One record in one worker's hands.
+/// One record, from a worker's claim to its settlement.
 #[derive(Debug)]
 pub(super) struct Hold<'a> {
     pub claim: &'a Claim,
@@ -48,6 +66,8 @@ pub(super) struct Hold<'a> {
     pub seen: Micros,
     pub runs: Vec<Run<'a>>,
     pub action: Option<Action>,
+    /// When its first settlement left.
+    pub settling: Option<Micros>,
     pub park: Option<&'a str>,
     pub unanswered: u32,
     pub applied: bool,
@@ -72,7 +92,8 @@ impl Run<'_> {
     }
 
     fn has_had_its_turn(&self, setup: &Setup) -> bool {
-        self.ending().is_some_and(|ending| ending != Ending::Dropped) || self.may_have_timed_out(setup)
+        self.ending().is_some_and(|ending| !matches!(ending, Ending::Dropped | Ending::Stopped))
+            || self.may_have_timed_out(setup)
     }
 }
 
@@ -83,6 +104,21 @@ impl Hold<'_> {
 
     pub(super) fn ending(&self) -> Option<Ending> {
         self.runs.first()?.ending()
+    }
+
+    pub(super) fn has_ending(&self, ending: Ending) -> bool {
+        self.runs.iter().any(|run| run.ending() == Some(ending))
+    }
+
+    /// Whether one of its runs left its work half done, on being interrupted.
+    pub(super) fn is_half_done(&self) -> bool {
+        self.has_ending(Ending::Stopped) || self.has_ending(Ending::HandedBack)
+    }
+
+    /// Whether its settlement leaves the message due as it was.
+    pub(super) fn keeps_its_place(&self) -> bool {
+        let due = self.runs.first().map(|run| Action::WaitUntil(run.start.due));
+        self.park.is_none() && self.action == due
     }
 
     /// Whether its message, segment or occurrence is over: handled, parked, or discarded as asked.

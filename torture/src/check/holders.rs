@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 
 use super::index::Index;
 use super::{Report, Rule};
-use crate::history::Call;
+use crate::history::{Call, Ending};
 
 pub(super) fn check(index: &Index<'_>, report: &mut Report) {
     let mut series = BTreeMap::<_, Vec<_>>::new();
     for hold in &index.holds {
         let (topic, id, number) = (hold.claim.topic, hold.claim.id.as_str(), hold.claim.hold);
         let origin = index.origins.get(&hold.claim.message);
-        if origin.is_some_and(|origin| matches!(origin.call, Call::Repeat { .. }) && origin.id == id) {
+        let is_series =
+            origin.is_some_and(|origin| matches!(origin.call, Call::Repeat { .. }) && origin.id == id);
+        if is_series {
             series.entry((topic, id)).or_default().push(hold);
-        } else if hold.confirmed && !hold.applied {
+        }
+        if hold.confirmed && (hold.has_ending(Ending::Stopped) || !(hold.applied || is_series)) {
             report.flag(
                 Rule::StaleHolder,
                 topic,

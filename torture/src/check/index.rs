@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::facts::{Hold, Request, Run, Spans};
 use super::{Report, Rule};
 use crate::history::{
-    Answer, Call, Entry, Event, FaultKind, History, HoldId, MessageId, Micros, Model, ProcessId, Setup,
-    Topic, micros,
+    Answer, Call, Ending, Entry, Event, FaultKind, History, HoldId, MessageId, Micros, Model, ProcessId,
+    Setup, Topic, micros,
 };
 
 pub(super) type Address<'a> = (Topic, &'a str);
@@ -22,6 +22,8 @@ pub(super) struct Index<'a> {
     pub still_live: BTreeSet<Address<'a>>,
     pub overwrites: Vec<(Address<'a>, ProcessId, Micros)>,
     pub restarts: Spans,
+    /// When each worker was killed or shut down.
+    pub ends: BTreeMap<ProcessId, Micros>,
     places: BTreeMap<HoldId, usize>,
     places_by_message: BTreeMap<MessageId, Vec<usize>>,
     requests: BTreeMap<Address<'a>, Vec<Request<'a>>>,
@@ -60,6 +62,7 @@ impl<'a> Index<'a> {
             still_live: BTreeSet::new(),
             overwrites: Vec::new(),
             restarts: Spans::default(),
+            ends: BTreeMap::new(),
             places: BTreeMap::new(),
             places_by_message: BTreeMap::new(),
             requests: BTreeMap::new(),
@@ -75,8 +78,13 @@ impl<'a> Index<'a> {
         for hold in index.holds.iter().filter(|hold| !index.origins.contains_key(&hold.claim.message)) {
             report.flag(Rule::Revived, hold.claim.topic, &hold.claim.id, "nobody sent it");
         }
+        index.resolve_unasked_hand_backs();
         report.totals.runs = 1;
         report.totals.deliveries = index.holds.iter().filter(|hold| !hold.runs.is_empty()).count() as u64;
+        let stopped = index.holds.iter().filter(|hold| hold.has_ending(Ending::Stopped));
+        report.totals.stopped = stopped.filter(|hold| hold.applied).count() as u64;
+        let handed_back = index.holds.iter().filter(|hold| hold.has_ending(Ending::HandedBack));
+        report.totals.handed_back = handed_back.filter(|hold| hold.applied).count() as u64;
         index
     }
 
@@ -84,6 +92,9 @@ impl<'a> Index<'a> {
         for entry in entries {
             let Event::Fault { kind, from, until } = entry.event else { continue };
             *report.totals.faults.entry(kind).or_default() += 1;
+            if matches!(kind, FaultKind::Kill | FaultKind::Shutdown) {
+                self.ends.insert(entry.process, from);
+            }
             match kind {
                 FaultKind::Hint => {}
                 FaultKind::ServerRestart => self.restarts.add(from, until),
@@ -100,7 +111,10 @@ impl<'a> Index<'a> {
             &Event::Called { began, topic, ref id, ref call, answer } => {
                 let is_clean = answer != Answer::Failed && !self.is_disturbed(process, began, at);
                 let until = if is_clean { at } else { at + micros(self.setup.linger) };
-                self.add_request(Request { topic, id, call, answer, began, until, is_clean }, report);
+                self.add_request(
+                    Request { process, topic, id, call, answer, began, returned: at, until, is_clean },
+                    report,
+                );
             }
             Event::Joined { node } => drop(self.workers.insert(process, (node, at))),
             Event::Claimed(claim) => {
@@ -112,6 +126,7 @@ impl<'a> Index<'a> {
                     seen: at,
                     runs: Vec::new(),
                     action: None,
+                    settling: None,
                     park: None,
                     unanswered: 0,
                     applied: false,
@@ -127,6 +142,7 @@ impl<'a> Index<'a> {
             Event::Settling { hold, action, park } => {
                 let hold = self.hold(*hold)?;
                 (hold.action, hold.park) = (Some(*action), park.as_deref());
+                hold.settling.get_or_insert(at);
                 hold.unanswered += 1;
             }
             Event::Settled { hold, applied } => {
@@ -143,6 +159,22 @@ impl<'a> Index<'a> {
             Event::Fault { .. } => {}
         }
         Some(())
+    }
+
+    /// Such an answer is a hand-back if dq took it for one and the run may have been interrupted. Otherwise it must do
+    /// what a renewal does.
+    fn resolve_unasked_hand_backs(&mut self) {
+        for place in 0..self.holds.len() {
+            let hold = &self.holds[place];
+            let Some((ended, Ending::HandedBackUnasked)) = hold.runs.first().and_then(|run| run.end) else {
+                continue;
+            };
+            let may_be_interrupted = !hold.applied
+                || self.is_disturbed(hold.process, hold.claim.now, hold.settling.unwrap_or(ended));
+            let ending =
+                if hold.keeps_its_place() && may_be_interrupted { Ending::HandedBack } else { Ending::Renew };
+            self.holds[place].runs[0].end = Some((ended, ending));
+        }
     }
 
     fn hold(&mut self, hold: HoldId) -> Option<&mut Hold<'a>> {

@@ -10,7 +10,8 @@ use crate::history::{FaultKind, Topic};
 pub enum Rule {
     /// No handler starts before the time that a send, a reschedule, a retry or a schedule asked for.
     Early,
-    /// Every stored message is handled, parked, replaced, cancelled, or discarded by a rule that says so.
+    /// Every stored message is handled, parked, replaced, cancelled, or discarded by a rule that says so. Work that
+    /// stopped half-way does not count as handled.
     Lost,
     /// A record has one holder at a time, and one that has lost it changes nothing.
     StaleHolder,
@@ -76,6 +77,10 @@ pub struct Totals {
     pub deliveries: u64,
     /// Deliveries that were made again because the one before was cut off or not settled.
     pub repeats: u64,
+    /// Deliveries that stopped half-way for a lost lease, and whose settlement the store still accepted.
+    pub stopped: u64,
+    /// Deliveries that an interrupted handler handed back.
+    pub handed_back: u64,
     /// Copies that were parked.
     pub parked: u64,
     /// Faults, by kind.
@@ -94,6 +99,8 @@ impl Totals {
         self.messages += other.messages;
         self.deliveries += other.deliveries;
         self.repeats += other.repeats;
+        self.stopped += other.stopped;
+        self.handed_back += other.handed_back;
         self.parked += other.parked;
         self.lost += other.lost;
         self.early += other.early;
@@ -106,10 +113,23 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { runs, messages, deliveries, repeats, parked, faults, lost, early, violations } = self;
+        let Self {
+            runs,
+            messages,
+            deliveries,
+            repeats,
+            stopped,
+            handed_back,
+            parked,
+            faults,
+            lost,
+            early,
+            violations,
+        } = self;
         let faults: Vec<_> = faults.iter().map(|(kind, count)| format!("{kind:?} {count}")).collect();
         writeln!(f, "runs        {runs}\nmessages    {messages}\ndeliveries  {deliveries}")?;
-        writeln!(f, "repeats     {repeats}\nparked      {parked}\nfaults      {}", faults.join(", "))?;
+        writeln!(f, "repeats     {repeats}\nstopped     {stopped}\nhanded back {handed_back}")?;
+        writeln!(f, "parked      {parked}\nfaults      {}", faults.join(", "))?;
         write!(f, "lost        {lost}\nearly       {early}\nviolations  {violations}")
     }
 }

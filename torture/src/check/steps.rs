@@ -122,12 +122,17 @@ impl Steps {
         turn: &Turn<'_>,
     ) -> Result<(), Breach> {
         let (hold, is_series) = (turn.hold, chain.kind == Kind::Series);
-        let (concludes, is_dropped) = (hold.concludes(index.setup), is_dropped(hold));
+        // A timeout and a shutdown both drop a handler, and the history cannot tell them apart.
+        let (concludes, is_dropped) = (hold.concludes(index.setup), hold.has_ending(Ending::Dropped));
+        if hold.is_half_done() && hold.action.is_some() && hold.may_be_applied() && !hold.keeps_its_place() {
+            let detail = format!("its work stopped half-way, yet it was settled with {:?}", hold.action);
+            return Err((Rule::Lost, detail));
+        }
         if hold.action == Some(Action::Remove) && !self.may_remove(chain, hold, concludes) {
             return Err((Rule::Lost, format!("it was removed after {:?}", hold.ending())));
         }
         if !hold.runs.is_empty() {
-            self.is_unsettled = !turn.is_binding || (is_dropped && !turn.is_calm);
+            self.is_unsettled = !turn.is_binding || hold.is_half_done() || (is_dropped && !turn.is_calm);
         }
         if concludes {
             // The holder of a redefined series settles without its lease.
@@ -163,9 +168,4 @@ impl Steps {
             _ => concludes,
         }
     }
-}
-
-/// A timeout and a shutdown look alike to a handler.
-fn is_dropped(hold: &Hold<'_>) -> bool {
-    hold.runs.iter().any(|run| run.ending() == Some(Ending::Dropped))
 }

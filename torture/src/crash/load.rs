@@ -2,9 +2,11 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use dq_core::Queue;
 use fastrand::Rng;
 use tokio::runtime::Runtime;
@@ -12,8 +14,8 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::MissedTickBehavior;
 
-use super::{Backend, PATIENCE, SETUP};
-use crate::history::{Entry, History, ProcessId};
+use super::{Backend, LARGE, PATIENCE, SETUP};
+use crate::history::{Entry, History, MessageId, ProcessId};
 use crate::journal::Journal;
 use crate::tap::Tap;
 use crate::workload::{Mix, Producer};
@@ -26,12 +28,23 @@ const MOST_CALLS_AT_ONCE: usize = 1000;
 pub const PRODUCER: ProcessId = 0;
 const INSPECTOR: ProcessId = ProcessId::MAX;
 
+/// Gives each call its own number.
+#[derive(Clone, Debug, Default)]
+struct Numbers(Arc<AtomicU64>);
+
+impl Numbers {
+    fn next(&self) -> MessageId {
+        self.0.fetch_add(1, Relaxed) + 1
+    }
+}
+
 /// A producer on a thread of its own.
 #[derive(Debug)]
 pub struct Load {
     backend: Backend,
     directory: PathBuf,
-    journal: Journal,
+    producer: Producer,
+    numbers: Numbers,
     runtime: Runtime,
     calls: JoinHandle<()>,
     /// Dropping it ends the calls.
@@ -43,15 +56,25 @@ impl Load {
     pub fn start(backend: Backend, port: u16, directory: &Path, random: Rng) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let journal = Journal::real(PRODUCER, File::create(directory.join("producer.jsonl"))?);
-        let producer = runtime.block_on(connect(backend, port, journal.clone(), SETUP.store_timeout))?;
+        let producer = runtime.block_on(connect(backend, port, journal, SETUP.store_timeout))?;
         let (stop, stopped) = oneshot::channel();
-        let calls = runtime.spawn(produce(producer, random, stopped));
-        Ok(Self { backend, directory: directory.to_owned(), journal, runtime, calls, stop })
+        let numbers = Numbers::default();
+        let calls = runtime.spawn(produce(producer.clone(), numbers.clone(), random, stopped));
+        Ok(Self { backend, directory: directory.to_owned(), producer, numbers, runtime, calls, stop })
     }
 
     /// Where to note the faults.
     pub fn journal(&self) -> &Journal {
-        &self.journal
+        &self.producer.journal
+    }
+
+    /// Sends a large message that is due now, and more of them until one is confirmed.
+    pub fn send_large(&self) -> anyhow::Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.runtime.block_on(self.producer.send_padded(self.numbers.next(), LARGE)) {
+            ensure!(Instant::now() < deadline, "no large message could be sent");
+        }
+        Ok(())
     }
 
     /// Stops calling, and waits until the workers have drained the server at `port`. Then it calls `stop_workers`,
@@ -61,16 +84,16 @@ impl Load {
         port: u16,
         stop_workers: impl FnOnce() -> anyhow::Result<()>,
     ) -> anyhow::Result<History> {
-        let Self { backend, directory, journal, runtime, calls, stop } = self;
+        let Self { backend, directory, producer, runtime, calls, stop, .. } = self;
         drop(stop);
         runtime.block_on(async {
             calls.await?;
             tokio::time::sleep(SETUP.store_timeout).await;
-            let inspector = connect(backend, port, journal.about(INSPECTOR), PATIENCE).await?;
+            let inspector = connect(backend, port, producer.journal.about(INSPECTOR), PATIENCE).await?;
             anyhow::Ok(inspector.drain(PATIENCE).await?)
         })?;
         stop_workers()?;
-        drop(runtime);
+        drop((producer, runtime));
         Ok(History { setup: SETUP, entries: read_entries(&directory)? })
     }
 }
@@ -82,20 +105,23 @@ async fn connect(
     timeout: Duration,
 ) -> anyhow::Result<Producer> {
     let store = Tap::for_producer(backend.connect(port).await?, journal.clone());
-    Ok(Producer { queue: Queue::builder(store).store_timeout(timeout).build()?, journal, mix: MIX })
+    Ok(Producer {
+        queue: Queue::builder(store).store_timeout(timeout).max_payload(2 * LARGE).build()?,
+        journal,
+        mix: MIX,
+    })
 }
 
-async fn produce(producer: Producer, mut random: Rng, mut stopped: oneshot::Receiver<()>) {
+async fn produce(producer: Producer, numbers: Numbers, mut random: Rng, mut stopped: oneshot::Receiver<()>) {
     let mut ticks = tokio::time::interval(BETWEEN_CALLS);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    let (mut calls, mut number) = (JoinSet::new(), 0);
+    let mut calls = JoinSet::new();
     loop {
         tokio::select! {
             _ = &mut stopped => break,
             Some(call) = calls.join_next() => call.expect("a producer panicked"),
             _ = ticks.tick(), if calls.len() < MOST_CALLS_AT_ONCE => {
-                number += 1;
-                calls.spawn(producer.clone().act(number, random.fork()));
+                calls.spawn(producer.clone().act(numbers.next(), random.fork()));
             }
         }
     }

@@ -29,6 +29,9 @@ const SETUP: Setup = Setup {
     has_final_handler: true,
     linger: Duration::from_secs(10),
     sees_every_claim: false,
+    commits_may_hang: true,
 };
+/// The length of a large payload. It is well over what the sockets between a server and a proxy can hold.
+const LARGE: usize = 3 << 20;
 /// How long the queue may take to drain once the faults have stopped.
 const PATIENCE: Duration = Duration::from_secs(180);

@@ -8,7 +8,7 @@ use dq_core::Queue;
 use fastrand::Rng;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Backend, SETUP};
+use super::{Backend, LARGE, SETUP};
 use crate::history::{FaultKind, ProcessId};
 use crate::journal::Journal;
 use crate::tap::{SLOW, Tap};
@@ -19,6 +19,7 @@ const HABITS: Habits = Habits {
     grace: Duration::from_millis(200),
     poll_interval: Duration::from_millis(300),
     trouble: 16,
+    slowness: 6,
     longest_run: Duration::from_secs(2),
 };
 
@@ -35,7 +36,8 @@ pub fn work(
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::spawn(note_stalls(journal.clone()));
         let store = Tap::for_worker(backend.connect(port).await?, journal.clone());
-        let queue = Queue::builder(store).store_timeout(SETUP.store_timeout).build()?;
+        let queue =
+            Queue::builder(store).store_timeout(SETUP.store_timeout).max_payload(2 * LARGE).build()?;
         let worker = start_worker(&queue, &SETUP, HABITS, &journal, Rng::with_seed(seed)).await;
         println!("ready");
         terminate.recv().await;

@@ -1,23 +1,28 @@
-//! The simulated processes, and what befalls them.
+//! The simulated processes, and their faults.
 
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
-use dq_core::{Queue, Worker};
+use dq_core::Queue;
 use dq_memory::MemoryStore;
 use dq_testkit::{Fault, Faults, FaultyStore, Injection};
 use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 
+use super::link::{Link, Network};
 use super::scenario::{LATENCY, Scenario};
 use crate::history::{FaultKind, ProcessId};
 use crate::journal::{FOR_GOOD, Journal};
 use crate::tap::Tap;
-use crate::workload::{Producer, millis, one_of, start_worker};
+use crate::workload::{Producer, Worker, millis, one_of, start_worker};
 
 pub(super) struct Cluster {
     pub journal: Journal,
     scenario: Scenario,
     store: MemoryStore,
+    network: Arc<Network>,
     random: Rng,
     processes: ProcessId,
     workers: Vec<(Worker, Process)>,
@@ -32,13 +37,15 @@ struct Process {
 }
 
 impl Cluster {
-    pub(super) async fn start(scenario: Scenario, random: Rng) -> Self {
+    pub(super) async fn start(scenario: Scenario, is_fenced: bool, random: Rng) -> Self {
         let start = UNIX_EPOCH + Duration::from_secs(1_000_000_000);
         let (journal, store) = (Journal::simulated(start), MemoryStore::starting_at(start));
+        let network = Network { is_fenced, timeout: scenario.setup.store_timeout, is_healed: false.into() };
         let mut cluster = Self {
             journal,
             scenario,
             store,
+            network: Arc::new(network),
             random,
             processes: 0,
             workers: Vec::new(),
@@ -54,7 +61,10 @@ impl Cluster {
     fn process(&mut self, tap: fn(MemoryStore, Journal) -> Tap) -> Process {
         self.processes += 1;
         let journal = self.journal.about(self.processes);
-        let store = FaultyStore::new(tap(self.store.clone(), journal.clone()), self.random.u64(..));
+        let (tap, late_share) =
+            (tap(self.store.clone(), journal.clone()), self.scenario.late_share(&mut self.random));
+        let link = Link::new(tap, self.network.clone(), journal.clone(), late_share, self.random.fork());
+        let store = FaultyStore::new(link, self.random.u64(..));
         let (faults, timeout, witness) = (store.faults(), self.scenario.setup.store_timeout, journal.clone());
         faults.observe(move |injection| {
             if let Some((kind, length)) = describe(injection, timeout) {
@@ -80,7 +90,7 @@ impl Cluster {
         producer
     }
 
-    /// A producer that meets no faults.
+    /// A producer that meets no faults once the cluster is healed.
     pub(super) fn inspector(&mut self) -> Producer {
         let process = self.process(Tap::for_producer);
         self.producers.push(process.clone());
@@ -93,10 +103,11 @@ impl Cluster {
         while self.scenario.has_faults && Instant::now() < end {
             sleep(millis(&mut self.random, 0..=400)).await;
             let victim = self.random.usize(..self.workers.len());
-            match self.random.u8(..4) {
+            match self.random.u8(..5) {
                 0 => self.kill(victim),
                 1 => self.shut_down(victim),
-                _ => self.stall(victim).await,
+                2 => self.stall_all().await,
+                _ => self.stall_one(victim).await,
             }
             if self.workers.len() < self.scenario.workers {
                 sleep(millis(&mut self.random, 0..=100)).await;
@@ -118,17 +129,30 @@ impl Cluster {
         tokio::spawn(async move { worker.shutdown().await });
     }
 
-    /// Its handlers run on, and often outlive their leases.
-    async fn stall(&mut self, victim: usize) {
-        let process = &self.workers[victim].1;
+    async fn stall_one(&mut self, victim: usize) {
         let length = self.scenario.setup.lease * self.random.u32(1..=4) / 2;
-        process.journal.fault(FaultKind::Stall, length);
-        process.faults.start_outage(one_of(&mut self.random, &[Fault::Hang, Fault::Unavailable]));
+        self.stall(victim..victim + 1, length).await;
+    }
+
+    /// Leases run out and nobody takes the messages over, so the store may still accept their holders' settlements.
+    async fn stall_all(&mut self) {
+        self.stall(0..self.workers.len(), self.scenario.setup.lease).await;
+    }
+
+    /// Their handlers run on, and often outlive their leases.
+    async fn stall(&mut self, victims: Range<usize>, length: Duration) {
+        for (_, process) in &self.workers[victims.clone()] {
+            process.journal.fault(FaultKind::Stall, length);
+            process.faults.start_outage(one_of(&mut self.random, &[Fault::Hang, Fault::Unavailable]));
+        }
         sleep(length).await;
-        process.faults.end_outage();
+        for (_, process) in &self.workers[victims] {
+            process.faults.end_outage();
+        }
     }
 
     pub(super) fn heal(&self) {
+        self.network.is_healed.store(true, Relaxed);
         for process in self.workers.iter().map(|(_, process)| process).chain(&self.producers) {
             process.faults.heal();
         }

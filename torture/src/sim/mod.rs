@@ -1,6 +1,7 @@
 //! The simulation: producers and workers on paused time, each behind its own faults, on one memory store.
 
 mod cluster;
+mod link;
 mod scenario;
 
 use std::ops::Range;
@@ -23,14 +24,23 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Runs one seed. The same seed always gives the same history. One in five has no faults.
 pub fn simulate(seed: u64) -> History {
+    run(seed, true)
+}
+
+/// Runs one seed on a store that accepts every late put and removal, which breaks a promise in some seeds.
+pub fn simulate_without_fence(seed: u64) -> History {
+    run(seed, false)
+}
+
+fn run(seed: u64, is_fenced: bool) -> History {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let mut random = Rng::with_seed(seed);
     let scenario = Scenario::draw(seed, &mut random);
-    runtime.expect("cannot start a runtime").block_on(play(scenario, random))
+    runtime.expect("cannot start a runtime").block_on(play(scenario, is_fenced, random))
 }
 
-async fn play(scenario: Scenario, mut random: Rng) -> History {
-    let mut cluster = Cluster::start(scenario.clone(), random.fork()).await;
+async fn play(scenario: Scenario, is_fenced: bool, mut random: Rng) -> History {
+    let mut cluster = Cluster::start(scenario.clone(), is_fenced, random.fork()).await;
     let producers = [cluster.producer(), cluster.producer()];
     let calls: Vec<_> = (1..=scenario.calls)
         .map(|number| {

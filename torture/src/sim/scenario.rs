@@ -1,4 +1,4 @@
-//! The settings and the weather that a seed stands for.
+//! The settings and the rates of faults that a seed stands for.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use dq_core::Unacked;
 use dq_testkit::{Call, Fault, Faults, HintFault};
 use fastrand::Rng;
 
+use super::link::MOST_LATENESS;
 use crate::history::Setup;
 use crate::workload::{Habits, Mix, millis, one_of};
 
@@ -21,12 +22,16 @@ pub(super) struct Scenario {
     /// How long calls and faults go on.
     pub length: Duration,
     pub has_faults: bool,
+    has_late_calls: bool,
     trouble: u64,
 }
 
 impl Scenario {
     pub(super) fn draw(seed: u64, random: &mut Rng) -> Self {
         let (lease, store_timeout) = (millis(random, 200..=400), millis(random, 150..=500));
+        let has_faults = !seed.is_multiple_of(5);
+        // Not in every seed, since the longer `linger` leaves the checker more in doubt.
+        let has_late_calls = has_faults && random.bool();
         let setup = Setup {
             lease,
             timeout: random.bool().then(|| millis(random, 100..=500)),
@@ -40,8 +45,9 @@ impl Scenario {
             heartbeat: millis(random, 200..=500),
             store_timeout,
             has_final_handler: random.bool(),
-            linger: store_timeout,
+            linger: store_timeout + if has_late_calls { MOST_LATENESS } else { Duration::ZERO },
             sees_every_claim: true,
+            commits_may_hang: false,
         };
         let mix = Mix {
             cancels: 7.0,
@@ -57,7 +63,8 @@ impl Scenario {
             workers: random.usize(2..=3),
             calls: 40,
             length: millis(random, 500..=1100),
-            has_faults: !seed.is_multiple_of(5),
+            has_faults,
+            has_late_calls,
             trouble: random.u64(1..=3),
         }
     }
@@ -68,8 +75,14 @@ impl Scenario {
             grace: millis(random, 0..=200),
             poll_interval: millis(random, 150..=400),
             trouble: self.trouble,
+            slowness: one_of(random, &[2, 6]),
             longest_run: self.setup.lease * 2,
         }
+    }
+
+    /// The share of one process's calls that arrive late.
+    pub(super) fn late_share(&self, random: &mut Rng) -> f64 {
+        if self.has_late_calls { one_of(random, &[0.0, 0.02, 0.1, 0.3]) } else { 0.0 }
     }
 
     /// Each process meets only some kinds of fault, and some meet none: constant faults would excuse every repeat.

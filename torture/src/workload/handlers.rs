@@ -7,8 +7,9 @@ use anyhow::anyhow;
 use dq_core::{Ack, Delivery, Final, HandlerResult, Outcome, ResultExt};
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::work::{Interruption, Stopping, Watch, work};
 use super::{Ticket, millis, one_of};
 use crate::history::{Ending, Event, HoldId, Role, Start};
 use crate::journal::{Journal, time};
@@ -17,8 +18,11 @@ use crate::journal::{Journal, time};
 pub(super) struct Handlers {
     pub journal: Journal,
     pub random: Arc<Mutex<Rng>>,
+    pub stopping: Stopping,
     /// One message in this many is troublesome: slow, or apt to fail.
     pub trouble: u64,
+    /// One run in this many of a troublesome message is slow.
+    pub slowness: u8,
     pub longest_run: Duration,
 }
 
@@ -37,6 +41,7 @@ impl Drop for Run {
 }
 
 impl Handlers {
+    /// Gives the ending to answer with. The history has another if the work stopped for a lost lease.
     async fn run(&self, delivery: &Delivery<Ticket>, role: Role, endings: &[Ending]) -> Ending {
         let (meta, hold) = (delivery.meta(), delivery.hold());
         self.journal.write(Event::Started(Start {
@@ -50,17 +55,34 @@ impl Handlers {
         let mut run = Run { journal: self.journal.clone(), hold, role, ending: Ending::Dropped };
         let mut random = self.random.lock().fork();
         let is_troublesome = delivery.message().is_multiple_of(self.trouble);
-        let longest = match random.u8(..6) {
-            0 if is_troublesome => self.longest_run.as_millis() as u64,
-            0..3 => 40,
-            _ => 0,
-        };
-        let length = millis(&mut random, 0..=longest);
-        if !length.is_zero() {
-            sleep(length).await;
+        let is_slow = is_troublesome && random.u8(..self.slowness) == 0;
+        let longest =
+            if is_slow { self.longest_run.as_millis() as u64 } else { one_of(&mut random, &[0, 40]) };
+        let end = Instant::now() + millis(&mut random, 0..=longest);
+        let watch = one_of(
+            &mut random,
+            &[Watch::Never, Watch::Never, Watch::IsLeaseLost, Watch::IsInterrupted, Watch::Interrupted],
+        );
+        let mut interruption = work(meta, end, watch, &self.stopping).await;
+        // Listeners and final handlers cannot hand a message back, so they work on through a shutdown.
+        if interruption == Some(Interruption::Shutdown) && role != Role::Handler {
+            interruption = work(meta, end, Watch::Never, &self.stopping).await;
         }
-        run.ending = if is_troublesome { one_of(&mut random, endings) } else { endings[0] };
-        run.ending
+        let answer = if is_troublesome { one_of(&mut random, endings) } else { endings[0] };
+        run.ending = match interruption {
+            None if answer == Ending::Renew && random.u8(..3) == 0 => Ending::HandedBackUnasked,
+            None => answer,
+            Some(Interruption::LostLease) if role != Role::Handler || random.u8(..4) > 0 => Ending::Stopped,
+            Some(_) => Ending::HandedBack,
+        };
+        if run.ending != Ending::Stopped {
+            return run.ending;
+        }
+        // Tidying up takes a while, in which the store may come back and even extend the lease.
+        if random.u8(..4) > 0 {
+            sleep(millis(&mut random, 1..=200)).await;
+        }
+        answer
     }
 
     pub(super) async fn handle(self, delivery: Delivery<Ticket>) -> HandlerResult {
@@ -116,6 +138,7 @@ fn result(ending: Ending) -> HandlerResult {
     match ending {
         Ending::Done => Ok(Outcome::done()),
         Ending::Finish => Ok(Outcome::finish()),
+        Ending::HandedBack | Ending::HandedBackUnasked => Ok(Outcome::hand_back()),
         Ending::Renew => Ok(Outcome::renew()),
         Ending::Permanent => Err(anyhow!("on purpose")).permanent(),
         _ => Err(anyhow!("on purpose")),

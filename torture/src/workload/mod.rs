@@ -3,6 +3,7 @@
 mod handlers;
 mod producer;
 mod ticket;
+mod work;
 mod worker;
 
 use std::ops::RangeInclusive;
@@ -13,7 +14,7 @@ use fastrand::Rng;
 
 pub(crate) use self::producer::{Mix, Producer};
 pub(crate) use self::ticket::Ticket;
-pub(crate) use self::worker::{Habits, start_worker};
+pub(crate) use self::worker::{Habits, Worker, start_worker};
 use crate::history::Topic;
 
 const EVENTS: Channel<Ticket> = Channel::new(Topic::Events.name());

@@ -24,7 +24,7 @@ pub(crate) struct Mix {
     pub ids: u64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Producer {
     pub queue: Queue,
     pub journal: Journal,
@@ -90,6 +90,21 @@ impl Producer {
         };
         let call = Call::Send { message, delay: micros(delay), model, if_absent };
         self.record(topic, id, call, async { sending.await.map(answer_of) }).await;
+    }
+
+    /// Sends a job that is due now, with `padding` more bytes than others have. Says whether it was confirmed.
+    pub(crate) async fn send_padded(&self, message: MessageId, padding: usize) -> bool {
+        let (topic, id, ticket) =
+            (Topic::Jobs, format!("large{message}"), Ticket::new(message).padded(padding));
+        let (call, mut is_confirmed) =
+            (Call::Send { message, delay: 0, model: Model::Single, if_absent: false }, false);
+        let send = async {
+            let receipt = self.queue.send(&topic.typed(), &ticket).id(&id).await?;
+            is_confirmed = true;
+            Ok(answer_of(receipt))
+        };
+        self.record(topic, &id, call, send).await;
+        is_confirmed
     }
 
     async fn cancel(&self, topic: Topic, id: &str) {
@@ -158,15 +173,22 @@ impl Producer {
         }
         for topic in Topic::ALL {
             let typed = topic.typed();
-            let live = loop {
-                let live = self.queue.list(&typed, &PageRequest::first(20)).await?.items;
-                if live.is_empty() || Instant::now() > deadline {
-                    break live;
+            let mut page = loop {
+                let page = self.queue.list(&typed, &PageRequest::first(20)).await?;
+                if page.items.is_empty() || Instant::now() > deadline {
+                    break page;
                 }
                 sleep(Duration::from_millis(200)).await;
             };
-            for message in live {
-                self.journal.write(Event::Left { topic, id: message.id().to_string(), parked: false });
+            // All of them, since the checker counts a message that is not listed as lost.
+            let mut request = PageRequest::first(500);
+            loop {
+                for message in page.items {
+                    self.journal.write(Event::Left { topic, id: message.id().to_string(), parked: false });
+                }
+                let Some(next) = page.next else { break };
+                request.after = Some(next);
+                page = self.queue.list(&typed, &request).await?;
             }
             let mut request = PageRequest::first(500);
             loop {

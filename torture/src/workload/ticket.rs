@@ -7,13 +7,17 @@ use crate::history::{HoldId, MessageId};
 const MARK: &str = "ticket:";
 const DIGITS: usize = 16;
 
-/// The mark, then the message and the hold in hexadecimal digits of a fixed width.
+/// The mark, then the message and the hold in hexadecimal digits of a fixed width, then any padding.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Ticket(String);
 
 impl Ticket {
     pub(super) fn new(message: MessageId) -> Self {
         Self(format!("{MARK}{message:0DIGITS$x}{:0DIGITS$x}", 0))
+    }
+
+    pub(super) fn padded(self, length: usize) -> Self {
+        Self(self.0 + &" ".repeat(length))
     }
 
     pub(super) fn message(&self) -> MessageId {

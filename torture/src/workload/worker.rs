@@ -1,16 +1,17 @@
-//! Starting a worker with the shared setup, and habits of its own.
+//! Starting a worker with the shared setup, and some settings of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use dq_core::{
     Candidate, Cluster, Cron, LeastLoaded, LoadBalancer, NodeId, Pick, Queue, Random, RoundRobin, Sticky,
-    Ticker, Worker, WorkerBuilder,
+    Ticker, WorkerBuilder,
 };
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::handlers::Handlers;
+use super::work::Stopping;
 use super::{EVENTS, millis};
 use crate::history::{Event, LISTENERS, Setup, Topic};
 use crate::journal::Journal;
@@ -23,7 +24,31 @@ pub(crate) struct Habits {
     pub poll_interval: Duration,
     /// One message in this many is troublesome: slow, or apt to fail.
     pub trouble: u64,
+    /// One run in this many of a troublesome message is slow.
+    pub slowness: u8,
     pub longest_run: Duration,
+}
+
+/// A worker whose handlers can tell its end from a lost lease without asking dq.
+pub(crate) struct Worker {
+    // Dropped first, so that it is set before dq interrupts the handlers.
+    stopping: SetOnDrop,
+    inner: dq_core::Worker,
+}
+
+struct SetOnDrop(Stopping);
+
+impl Drop for SetOnDrop {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}
+
+impl Worker {
+    pub(crate) async fn shutdown(self) {
+        drop(self.stopping);
+        self.inner.shutdown().await;
+    }
 }
 
 pub(crate) async fn start_worker(
@@ -36,7 +61,9 @@ pub(crate) async fn start_worker(
     let handlers = Handlers {
         journal: journal.clone(),
         random: Arc::new(Mutex::new(random.fork())),
+        stopping: Stopping::default(),
         trouble: habits.trouble,
+        slowness: habits.slowness,
         longest_run: habits.longest_run,
     };
     let mut builder = configure(queue.worker(), setup)
@@ -62,7 +89,7 @@ pub(crate) async fn start_worker(
     let builder = with_balancer(with_scheduler(builder, &mut random), &mut random);
     let worker = builder.start().await.expect("the settings are valid");
     journal.write(Event::Joined { node: worker.node().id().to_string() });
-    worker
+    Worker { stopping: SetOnDrop(handlers.stopping), inner: worker }
 }
 
 fn configure(builder: WorkerBuilder, setup: &Setup) -> WorkerBuilder {

@@ -2,7 +2,9 @@
 
 use dq_torture::check::Rule;
 use dq_torture::history::Action::{Remove, WaitAWhile, WaitUntil};
-use dq_torture::history::Ending::{Done, Failed, Finish, Permanent, Renew};
+use dq_torture::history::Ending::{
+    Done, Failed, Finish, HandedBack, HandedBackUnasked, Permanent, Renew, Stopped,
+};
 use dq_torture::history::{Answer, Call, Event, Model, Topic};
 
 use crate::story::{Story, WORKER};
@@ -34,6 +36,47 @@ fn a_message_goes_only_for_a_reason() {
     single().call(Call::Cancel, Answer::Changed).is_fine();
     single().call(Call::Cancel, Answer::Failed).is_fine();
     single().call(Call::Cancel, Answer::NotFound).breaks(Rule::Lost);
+}
+
+#[test]
+fn work_that_stopped_half_way_runs_again() {
+    for ending in [Stopped, HandedBack] {
+        single().run(ending, Remove).breaks(Rule::Lost);
+        single().run(ending, WaitUntil(0)).breaks(Rule::Lost);
+        single().run(ending, WaitAWhile).call(Call::Cancel, Answer::Changed).breaks(Rule::Lost);
+    }
+    let stopped = || single().run(Stopped, WaitUntil(0));
+    stopped().attempt(2).done().is_fine();
+    stopped().attempt(1).done().breaks(Rule::Budget);
+    stopped().by(WORKER, Event::Confirmed { hold: 1 }).attempt(2).done().breaks(Rule::StaleHolder);
+    single().run(HandedBack, WaitUntil(0)).attempt(1).done().is_fine();
+    single().run(HandedBack, WaitUntil(0)).attempt(2).done().breaks(Rule::Budget);
+}
+
+#[test]
+fn a_hand_back_with_no_interruption_is_a_renewal() {
+    single().run(HandedBackUnasked, WaitAWhile).at(150).done().is_fine();
+    single().run(HandedBackUnasked, WaitUntil(0)).done().breaks(Rule::Early);
+    single().fault(WORKER).run(HandedBackUnasked, WaitUntil(0)).done().is_fine();
+}
+
+#[test]
+fn a_late_call_undoes_no_later_call_of_the_same_queue() {
+    let send = || Call::Send { message: 1, delay: 100_000, model: Model::Single, if_absent: false };
+    let cancelled_by = |process| {
+        Story::empty().call(send(), Answer::Failed).at(10).call_by(process, Call::Cancel, Answer::NotFound)
+    };
+    cancelled_by(7).at(200).done().is_fine();
+    cancelled_by(0).at(200).done().breaks(Rule::Revived);
+    let mut hanging = cancelled_by(0);
+    hanging.history.setup.commits_may_hang = true;
+    hanging.at(200).done().is_fine();
+
+    let sent_by = |process| {
+        Story::empty().call(Call::Cancel, Answer::Failed).at(10).call_by(process, send(), Answer::Created)
+    };
+    sent_by(7).is_fine();
+    sent_by(0).breaks(Rule::Lost);
 }
 
 #[test]

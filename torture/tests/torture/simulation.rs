@@ -1,8 +1,8 @@
-use dq_torture::check::check;
+use dq_torture::check::{Rule, check};
 use dq_torture::history::FaultKind::{
-    Busy, FailedCall, Hint, Kill, LostReply, Shutdown, Slow, Stall, Swallow,
+    Busy, FailedCall, Hint, Kill, LateCall, LostReply, Shutdown, Slow, Stall, Swallow,
 };
-use dq_torture::sim::{campaign, simulate};
+use dq_torture::sim::{campaign, simulate, simulate_without_fence};
 
 #[test]
 fn no_seed_breaks_a_rule() {
@@ -13,8 +13,19 @@ fn no_seed_breaks_a_rule() {
         totals.runs == 300 && totals.deliveries > 8_000 && totals.repeats > 100 && totals.parked > 100,
         "{totals}"
     );
-    for kind in [Kill, Shutdown, Stall, Swallow, LostReply, FailedCall, Slow, Busy, Hint] {
+    assert!(totals.stopped > 3 && totals.handed_back > 3, "{totals}");
+    for kind in [Kill, Shutdown, Stall, Swallow, LostReply, FailedCall, Slow, Busy, Hint, LateCall] {
         assert!(totals.faults.contains_key(&kind), "no {kind:?} in:\n{totals}");
+    }
+}
+
+#[test]
+fn without_the_fence_late_calls_lose_messages_and_bring_cancelled_ones_back() {
+    for rule in [Rule::Lost, Rule::Revived] {
+        let breaks_it =
+            |seed: &u64| check(&simulate_without_fence(*seed)).violations.iter().any(|one| one.rule == rule);
+        let seed = (0..300).find(breaks_it).unwrap_or_else(|| panic!("no seed breaks {rule:?}"));
+        assert_eq!(check(&simulate(seed)).violations, [], "seed {seed} fails with the fence too");
     }
 }
 

@@ -1,4 +1,4 @@
-//! Histories written by hand, about one id. Times are in milliseconds.
+//! Histories written out step by step, about one id. Times are in milliseconds.
 
 use std::time::Duration;
 
@@ -23,6 +23,10 @@ impl Story {
     }
 
     pub(crate) fn begun_by(call: Call) -> Self {
+        Self::empty().call(call, Answer::Created)
+    }
+
+    pub(crate) fn empty() -> Self {
         let (second, wait) = (Duration::from_secs(1), Duration::from_millis(50));
         let setup = Setup {
             lease: second,
@@ -39,10 +43,10 @@ impl Story {
             has_final_handler: false,
             linger: second,
             sees_every_claim: true,
+            commits_may_hang: false,
         };
         let next = Start { hold: 0, role: Role::Handler, due: 0, planned: 0, attempt: 1, segment: None };
         Self { history: History { setup, entries: Vec::new() }, next, now: 0, revision: 0 }
-            .call(call, Answer::Created)
     }
 
     pub(crate) fn at(self, millis: u64) -> Self {
@@ -55,8 +59,12 @@ impl Story {
     }
 
     pub(crate) fn call(self, call: Call, answer: Answer) -> Self {
+        self.call_by(0, call, answer)
+    }
+
+    pub(crate) fn call_by(self, process: ProcessId, call: Call, answer: Answer) -> Self {
         let began = self.now;
-        self.by(0, Event::Called { began, topic: Topic::Jobs, id: "a".into(), call, answer })
+        self.by(process, Event::Called { began, topic: Topic::Jobs, id: "a".into(), call, answer })
     }
 
     pub(crate) fn fault(self, process: ProcessId) -> Self {

@@ -1,4 +1,4 @@
-//! The server, the proxies and the worker processes, and what befalls them.
+//! The server, the proxies and the worker processes, and their faults.
 
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -7,8 +7,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use dq_harness::{Process, Proxy};
-use dq_torture::crash::{Backend, PRODUCER};
+use dq_harness::{Process, Proxy, wait_until};
+use dq_torture::crash::{Backend, Load, PRODUCER};
 use dq_torture::history::{FaultKind, ProcessId};
 use dq_torture::journal::{FOR_GOOD, Journal};
 use fastrand::Rng;
@@ -16,6 +16,8 @@ use fastrand::Rng;
 use super::server::Server;
 
 const WORKERS: usize = 3;
+/// Only a reply with a large message in it is longer.
+const ORDINARY_REPLY: usize = 64 * 1024;
 
 pub(super) struct Fleet<'a> {
     backend: Backend,
@@ -70,15 +72,17 @@ impl<'a> Fleet<'a> {
     }
 
     /// Strikes once with each kind of fault, in a random order, unless `end` comes first.
-    pub(super) fn suffer_each_fault(&mut self, journal: &Journal, end: Option<Instant>) {
-        use FaultKind::{Cut, Kill, LostReply, ServerRestart, Shutdown, Stall, Swallow};
-        let mut kinds = [Kill, Kill, Shutdown, Stall, ServerRestart, Cut, Swallow, LostReply];
+    pub(super) fn suffer_each_fault(&mut self, load: &Load, end: Option<Instant>) {
+        use FaultKind::{Cut, Kill, LostReply, ServerRestart, Shutdown, Stall, StalledReply, Swallow};
+        let journal = load.journal();
+        let mut kinds = [Kill, Kill, Shutdown, Stall, ServerRestart, Cut, Swallow, LostReply, StalledReply];
         self.random.shuffle(&mut kinds);
         for kind in kinds.into_iter().take_while(|_| end.is_none_or(|end| Instant::now() < end)) {
-            pause(&mut self.random, 100..=1000);
+            pause(&mut self.random, 100..=800);
             match kind {
                 Kill | Shutdown => self.replace_a_worker(journal, kind),
                 Stall => self.freeze_a_worker(journal),
+                StalledReply => self.stall_a_reply(load),
                 ServerRestart => {
                     let from = journal.now();
                     self.server.kill_and_restart();
@@ -129,6 +133,23 @@ impl<'a> Fleet<'a> {
             proxy.cut();
         }
         journal.about(self.workers.get(place).map_or(PRODUCER, |(id, _)| *id)).fault_since(kind, from);
+    }
+
+    /// Whichever worker claims a large message gets only the start of the reply. That connection stays open and silent
+    /// until a later fault closes it.
+    pub(super) fn stall_a_reply(&self, load: &Load) {
+        let (proxies, from) = (&self.proxies[..WORKERS], load.journal().now());
+        let stalled = || proxies.iter().map(Proxy::stalled).collect::<Vec<_>>();
+        let before = stalled();
+        proxies.iter().for_each(|proxy| proxy.stall_replies_after(ORDINARY_REPLY));
+        load.send_large().unwrap();
+        wait_until("a reply has stalled", || stalled() != before);
+        proxies.iter().for_each(Proxy::heal);
+        for (((id, _), before), after) in self.workers.iter().zip(before).zip(stalled()) {
+            if after > before {
+                load.journal().about(*id).fault_since(FaultKind::StalledReply, from);
+            }
+        }
     }
 
     pub(super) fn stop(mut self) -> anyhow::Result<()> {

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 
 use dq_torture::check::check;
 use dq_torture::crash::{Backend, Load};
-use dq_torture::history::FaultKind::{Cut, Kill, LostReply, ServerRestart, Shutdown, Stall, Swallow};
+use dq_torture::history::FaultKind::{
+    Cut, Kill, LostReply, ServerRestart, Shutdown, Stall, StalledReply, Swallow,
+};
 use dq_torture::history::History;
 use fastrand::Rng;
 
@@ -24,10 +26,12 @@ fn run(backend: Backend, length: Duration, seed: u64, directory: &Path) -> anyho
     let mut fleet = Fleet::start(backend, directory, random.fork());
     let load = Load::start(backend, fleet.producer_port(), directory, random)?;
     let end = Instant::now() + length;
-    fleet.suffer_each_fault(load.journal(), None);
+    fleet.suffer_each_fault(&load, None);
     while Instant::now() < end {
-        fleet.suffer_each_fault(load.journal(), Some(end));
+        fleet.suffer_each_fault(&load, Some(end));
     }
+    // No later fault closes this connection, so the queue has to drain while the server waits to write.
+    fleet.stall_a_reply(&load);
     load.finish(fleet.server_port(), || fleet.stop())
 }
 
@@ -41,7 +45,7 @@ fn survives(backend: Backend) {
     report.violations.iter().take(20).for_each(|violation| println!("  {violation}"));
     assert!(report.violations.is_empty(), "the history is in {}", directory.keep().display());
     assert!(report.totals.messages > 0 && report.totals.deliveries > 0);
-    for kind in [Kill, Shutdown, Stall, ServerRestart, Cut, Swallow, LostReply] {
+    for kind in [Kill, Shutdown, Stall, ServerRestart, Cut, Swallow, LostReply, StalledReply] {
         assert!(report.totals.faults.contains_key(&kind), "no {kind:?}");
     }
 }
