@@ -160,7 +160,7 @@ impl PostgresStoreBuilder {
 
         let mut first = server.connect().await?;
         check_version(&mut first, &schema, timeout).await?;
-        // Behind a pooler that mixes up prepared statements, the second connection meets those of the first.
+        // Behind a pooler without prepared statements this fails, since the first connection's statement exists.
         let mut second = server.connect().await?;
         check_version(&mut second, &schema, timeout).await?;
         let upgrader = Upgrader::new(server.clone(), schema.clone(), release, schema_mode, timeout);

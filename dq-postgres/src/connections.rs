@@ -32,12 +32,12 @@ pub(crate) enum Kind {
     Inspect,
 }
 
-/// Whether a call is worth a round trip that finds a stale connection before the call does.
+/// Whether to ping an idle connection before a call uses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Check {
-    /// Someone would see the failure: a cancel can't be repeated, for one.
+    /// For a call whose failure the application would see, such as a cancel, which can't be repeated.
     First,
-    /// dq-core tries again, and time matters.
+    /// For a call that dq-core repeats, and that must be fast.
     Skip,
 }
 

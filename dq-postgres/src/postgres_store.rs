@@ -179,7 +179,7 @@ impl Store for PostgresStore {
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
         let statements = self.statements();
-        // A hand-off is on its message's way to the handler, and undoing one does no more than undoing a claim.
+        // A hand-off counts as a claim: its message has yet to start, and a crash that undoes it loses nothing.
         let hands_off =
             all.iter().all(|one| matches!(one.action, Action::Assign { .. }) && one.park.is_none());
         let (kind, durable) = match hands_off {

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::Watchers;
 use crate::server::Server;
 
-/// After this much silence, a ping tells a quiet queue from a dead connection. It runs no statement.
+/// After this much silence, a ping checks that the connection is alive. It runs no statement.
 const QUIET: Duration = Duration::from_secs(3);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -57,7 +57,7 @@ impl Listener {
     }
 
     async fn subscribe(&self) -> sqlx::Result<PgListener> {
-        // sqlx listens only through a pool. A new one each time owes nothing to a connection that hangs.
+        // sqlx listens only through a pool. Each attempt has its own, so a connection that hangs can't block the next.
         let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
         let pool = pool.connect_lazy_with(self.server.options());
         let mut listener = within(self.server.connect_timeout(), PgListener::connect_with(&pool)).await?;
@@ -84,7 +84,7 @@ async fn within<T>(limit: Duration, step: impl Future<Output = sqlx::Result<T>>)
     timeout(limit, step).await.unwrap_or_else(|_| Err(sqlx::Error::Io(ErrorKind::TimedOut.into())))
 }
 
-/// Reads a topic, a kind and a detail, with tabs between them. A kind from a newer layout is a reason to look.
+/// Reads a topic, a kind and a detail, with tabs between them. An unknown kind reads as `LookNow`.
 fn parse(payload: &str) -> Option<(&str, Hint)> {
     let (topic, rest) = payload.split_once('\t')?;
     let hint = match rest.split_once('\t')? {

@@ -34,7 +34,7 @@ impl Mailbox {
     }
 }
 
-/// Says the same in fewer hints. `LookNow` is the last resort, since it costs a scan from the very start.
+/// Merges the hints into fewer. `LookNow` is the last resort, since it costs a scan from the very start.
 fn condense(hints: &mut VecDeque<Hint>) {
     let mut earliest = None;
     let mut kept = VecDeque::new();

@@ -36,7 +36,7 @@ impl Hints {
         let watch =
             Watch { topic: topic.clone(), mailbox: Arc::default(), watchers: Arc::downgrade(&self.watchers) };
         let mut watchers = self.watchers.lock();
-        // A task has finished only if its runtime has.
+        // The task never returns, but it ends with the runtime that it was spawned on.
         if watchers.task.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
             let task = tokio::spawn(self.listener.clone().run(Arc::downgrade(&self.watchers)));
             watchers.task = Some(AbortOnDropHandle::new(task));
@@ -66,7 +66,7 @@ impl Watchers {
     }
 }
 
-/// One stream's place among the watchers.
+/// One stream's entry in `Watchers`, which is removed when it is dropped.
 struct Watch {
     topic: TopicName,
     mailbox: Arc<Mailbox>,

@@ -23,7 +23,7 @@ const TRY_LOCK: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 impl Upgrader {
-    /// Builds the indexes that are missing, unless another instance is doing so. `holder` is used up.
+    /// Builds the indexes that are missing, unless another instance is doing so. `holder` takes the lock.
     pub(super) async fn build_indexes(&self, mut holder: PgConnection) -> Result<(), StoreError> {
         let try_lock = async { sqlx::raw_sql(self.schema.statement(TRY_LOCK)).fetch_all(&mut holder).await };
         let rows = self.within(self.timeout, try_lock).await?;

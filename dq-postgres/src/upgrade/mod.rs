@@ -48,6 +48,7 @@ pub(crate) struct Upgrade {
     task: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
+/// What a store shares with that task.
 pub(crate) struct Upgrader {
     server: Server,
     schema: Schema,
@@ -223,7 +224,7 @@ impl Upgrader {
     }
 }
 
-/// Says goodbye, so that the server logs no lost connection.
+/// Closes it properly, so that the server logs no lost connection.
 async fn close(connection: PgConnection, limit: Duration) {
     tokio::time::timeout(limit, connection.close()).await.ok();
 }

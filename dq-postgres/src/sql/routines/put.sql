@@ -43,12 +43,12 @@ BEGIN
             AND @schema@.is_version(stamp, revision, token, old_stamps[i], old_revisions[i], old_tokens[i]);
     END LOOP;
 
-    -- Reading the outcomes back answers a repeated put just as it was answered the first time.
+    -- The outcomes are read from the rows, so that a repeated put gets the same answer as the first time.
     SELECT array_agg(CASE
                WHEN m.stamp = p.stamp THEN m.outcome
                WHEN p.condition = 'u' THEN 'h'
                WHEN m.stamp IS NOT NULL THEN 'k'
-               ELSE 'b' -- the row that was in the way has gone since
+               ELSE 'b' -- the conflicting row has been deleted since
            END),
            array_agg(coalesce(m.due, 0)),
            min(m.due) FILTER (WHERE m.stamp = p.stamp)

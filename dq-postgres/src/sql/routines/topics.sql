@@ -75,7 +75,7 @@ CREATE OR REPLACE PROCEDURE @schema@.update_nodes(
 BEGIN
     @own_transaction@
     IF in_id IS NOT NULL THEN
-        SET LOCAL synchronous_commit = off; -- the next heartbeat makes up for a lost one
+        SET LOCAL synchronous_commit = off; -- the next heartbeat replaces a lost one
         IF in_data IS NULL THEN
             DELETE FROM @schema@.nodes WHERE topic = in_topic AND id = in_id;
         ELSE

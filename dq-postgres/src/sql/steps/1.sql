@@ -38,7 +38,7 @@ CREATE TABLE @schema@.parked (LIKE @schema@.messages INCLUDING DEFAULTS, PRIMARY
     WITH (vacuum_truncate = off);
 CREATE INDEX parked_due ON @schema@.parked (topic, due, batch) WHERE due >= 0;
 
--- What reads return. Merely naming a table's own row type would wait for a lock on that table.
+-- What reads return. With a table's own row type, a call would wait for that table's lock with no timeout.
 CREATE TYPE @schema@.entry AS (
     id text, stamp bigint, due bigint, batch integer, revision integer, claims integer,
     token bigint, lease_end bigint, assignee text, state bytea, body bytea, has_more boolean
