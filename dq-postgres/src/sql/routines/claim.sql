@@ -160,9 +160,11 @@ BEGIN
         RETURN;
     END IF;
 
+    -- The OR spells the index's predicate so that it is no bound for the scan. In a locking query `due >= 0` would be
+    -- one, and Postgres 18 would start there instead of at the mark.
     SELECT array_agg(ctid), array_agg(batch), sum(size), max(due) INTO taken, batches, bytes, reached FROM (
         SELECT ctid, due, batch, octet_length(body) + octet_length(state) AS size FROM @schema@.messages
-        WHERE topic = in_topic AND due >= 0 AND (due, batch) >= (mark, tiebreak) AND due <= now_ms
+        WHERE topic = in_topic AND (due > 0 OR due = 0) AND (due, batch) >= (mark, tiebreak) AND due <= now_ms
             AND coalesce(lease_end, 0) <= now_ms
         ORDER BY due, batch LIMIT max_rows FOR UPDATE SKIP LOCKED
     ) AS locked;
