@@ -35,7 +35,7 @@
 //! | look inside, and replay what failed | [`Queue::stats`], [`Queue::list`], [`Queue::parked`] |
 //! | choose when messages are taken, and by whom | [`Scheduler`], [`LoadBalancer`] |
 //! | configure from a file | [`Settings`] |
-//! | write a backend | [`store`] |
+//! | write a backend | [`store`], [`backend`] |
 //!
 //! # Promises
 //!
@@ -59,12 +59,13 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+pub mod backend;
 mod balancer;
+mod client;
 mod duration;
-mod entropy;
 mod error;
 mod handler;
-mod lane;
+mod hash;
 mod message;
 mod names;
 mod panics;
@@ -76,6 +77,7 @@ mod scheduler;
 mod settings;
 pub mod store;
 mod telemetry;
+mod wire;
 mod worker;
 mod yielding;
 
@@ -94,13 +96,11 @@ pub use self::balancer::{
 };
 pub use self::duration::parse_duration;
 pub use self::error::{BoxError, Error, Result};
-pub use self::handler::{Ack, AckProbe, Acked, Delivery, Final, HandlerResult, Meta, Outcome, ResultExt};
+pub use self::handler::{Ack, AckProbe, Acked, Delivery, HandlerResult, Meta, Outcome, ResultExt};
 pub use self::handler::{HandlerRoute, ListenerRoute, Route};
-pub use self::message::{
-    AnyTopic, Channel, Codec, Compression, Failure, Headers, Json, Raw, Reason, Segment, Topic,
-};
+pub use self::message::{AnyTopic, Channel, Codec, Failure, Headers, Json, Raw, Reason, Segment, Topic};
 pub use self::names::{Id, NodeId, TopicName};
-pub use self::policy::{Backoff, Unacked};
+pub use self::policy::{Backoff, Final, Unacked};
 pub use self::propagate::Propagator;
 pub use self::queue::{
     BroadcastBuilder, CancelBuilder, QueueBuilder, RepeatBuilder, RescheduleBuilder, SendBuilder,
@@ -114,6 +114,7 @@ pub use self::schedule::Schedule;
 pub use self::scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
 pub use self::settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
 pub use self::store::{Count, Cursor, Page, PageRequest, Store, StoreError};
+pub use self::wire::Compression;
 pub use self::worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
 
 /// Property tests draw the same cases on every run.

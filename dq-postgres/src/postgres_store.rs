@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use dq_core::Result;
 use dq_core::store::{
-    Action, BoxStream, Capabilities, Claim, Claimed, Fence, Hint, Id, NodeEntry, NodeUpdate, Page,
-    PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats,
-    StatsRequest, Store, StoreError, Timed, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Fence, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
+    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
+    StoreError, Timed, TopicName, async_trait,
 };
 use sqlx::PgPool;
 
@@ -179,10 +179,7 @@ impl Store for PostgresStore {
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
         let statements = self.statements();
-        // A hand-off counts as a claim: its message has yet to start, and a crash that undoes it loses nothing.
-        let hands_off =
-            all.iter().all(|one| matches!(one.action, Action::Assign { .. }) && one.park.is_none());
-        let (kind, durable) = match hands_off {
+        let (kind, durable) = match all.iter().all(|one| one.is_hand_off) {
             true => (Kind::Claim, self.inner.durability == Durability::Full),
             false => (Kind::Settle, self.inner.durability != Durability::Relaxed),
         };

@@ -1,5 +1,5 @@
 use super::{Candidate, Cluster, LoadBalancer, Pick};
-use crate::entropy::{step, system_seed};
+use crate::hash::{step, system_seed};
 
 /// Gives each message to a live node chosen by chance.
 ///

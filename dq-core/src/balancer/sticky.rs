@@ -1,5 +1,5 @@
 use super::{Candidate, Cluster, LoadBalancer, Pick};
-use crate::entropy::stable_hash;
+use crate::hash::stable_hash;
 
 /// Gives all messages with one key to one node. When a node leaves or joins, only its own keys move.
 ///

@@ -2,9 +2,9 @@
 
 use futures::future::BoxFuture;
 
-use super::{Ack, Delivery, Final, Meta, Outcome};
+use super::{Ack, Delivery, Meta, Outcome};
 use crate::message::Decoder;
-use crate::{BoxError, Failure, panics};
+use crate::{BoxError, Failure, Final, panics};
 
 /// A handler that has its payload, and has not run yet.
 pub(crate) type Started<O> = BoxFuture<'static, anyhow::Result<O>>;
@@ -44,4 +44,4 @@ pub(crate) enum Handlers {
     Listeners(Vec<Erased<(), ()>>),
 }
 
-pub(super) type FinalHandler = Erased<Failure, Final>;
+pub(crate) type FinalHandler = Erased<Failure, Final>;

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
+use crate::client::AbsentStore;
 use crate::store::Timestamp;
-use crate::store::absent::AbsentStore;
-use crate::worker::Hold;
 use crate::{Headers, Id, Node, Queue, Segment, TopicName};
 
 /// What all deliveries of one route share.
@@ -20,11 +20,18 @@ pub(crate) struct Origin {
     pub stopping: CancellationToken,
 }
 
+/// A delivery's lease, as its handler sees it. A handler that gets a yes may stop half-way, so that is remembered.
+pub(crate) trait LeaseWatch: Send + Sync {
+    fn tell_if_lost(&self) -> bool;
+
+    fn tell_when_lost(&self) -> BoxFuture<'_, ()>;
+}
+
 /// Everything about a [`Delivery`](crate::Delivery) other than its payload.
 #[derive(Clone)]
 pub struct Meta {
     pub(crate) origin: Arc<Origin>,
-    pub(crate) hold: Option<Arc<Hold>>,
+    pub(crate) lease: Option<Arc<dyn LeaseWatch>>,
     pub(crate) id: Id,
     pub(crate) headers: Headers,
     pub(crate) due: Timestamp,
@@ -109,19 +116,19 @@ impl Meta {
     /// [`interrupted`](Self::interrupted), it may stop half-way: whatever it returns, a message that is still stored
     /// runs again.
     pub fn is_lease_lost(&self) -> bool {
-        self.hold.as_ref().is_some_and(|hold| hold.tell_if_lost())
+        self.lease.as_ref().is_some_and(|lease| lease.tell_if_lost())
     }
 
     /// Ends once [`is_interrupted`](Self::is_interrupted) is true. It is only a signal: the handler is not stopped
     /// until its timeout or the shutdown's grace ends. One that stops early should return
     /// [`Outcome::hand_back`](crate::Outcome::hand_back), since `Ok(())` during a shutdown acknowledges the message.
     pub fn interrupted(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (stopping, hold) = (self.origin.stopping.clone(), self.hold.clone());
+        let (stopping, lease) = (self.origin.stopping.clone(), self.lease.clone());
         async move {
-            match hold {
-                Some(hold) => tokio::select! {
+            match lease {
+                Some(lease) => tokio::select! {
                     biased;
-                    () = hold.tell_when_lost() => {}
+                    () = lease.tell_when_lost() => {}
                     () = stopping.cancelled() => {}
                 },
                 None => stopping.cancelled().await,
@@ -139,7 +146,7 @@ impl Meta {
         let now = SystemTime::now().into();
         Self {
             origin: Arc::new(origin),
-            hold: None,
+            lease: None,
             id: Id::trusted(&id.to_string()),
             headers: Headers::new(),
             due: now,

@@ -79,19 +79,3 @@ impl From<()> for Outcome {
         Self::done()
     }
 }
-
-/// What a final handler wants for its message. `()` converts to [`Park`](Self::Park).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Final {
-    /// Keep a copy until it is replayed or discarded.
-    Park,
-    /// Keep nothing.
-    Discard,
-}
-
-impl From<()> for Final {
-    fn from((): ()) -> Self {
-        Self::Park
-    }
-}

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::erased::FinalHandler;
-use super::{Ack, Delivery, Erased, Final, Handlers, Outcome};
+use super::{Ack, Delivery, Erased, Handlers, Outcome};
 use crate::message::Decoder;
 use crate::settings::{handler_setters, route_setters};
 use crate::{
-    AnyTopic, Channel, Codec, Error, Failure, LoadBalancer, Result, Scheduler, Topic, TopicName,
+    AnyTopic, Channel, Codec, Error, Failure, Final, LoadBalancer, Result, Scheduler, Topic, TopicName,
     TopicSettings,
 };
 

@@ -6,7 +6,6 @@ mod headers;
 mod model;
 mod progress;
 mod topic;
-pub(crate) mod wire;
 
 pub use codec::{Codec, Json, Raw};
 pub(crate) use failure::cut_error;
@@ -17,4 +16,3 @@ pub(crate) use model::{Direction, Envelope, Model, Segments};
 pub(crate) use progress::{GivenUp, Progress};
 pub(crate) use topic::Decoder;
 pub use topic::{AnyTopic, Channel, Topic};
-pub use wire::Compression;

@@ -27,3 +27,10 @@ pub(crate) fn admit(progress: &Progress, policy: &Policy) -> Admission {
         None => Admission::Handler,
     }
 }
+
+/// Whether a suspect may run beside others: it has been in only two crashes, and one more would not end it.
+pub(crate) fn may_share_a_crash(progress: &Progress, policy: &Policy) -> bool {
+    progress.given_up.is_none()
+        && progress.vanished <= 2
+        && progress.deliveries().saturating_add(1) < policy.max_deliveries
+}

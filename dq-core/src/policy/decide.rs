@@ -54,7 +54,7 @@ pub(crate) struct Case<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Verdict {
+pub(crate) struct Decision {
     pub effect: Effect,
     /// When the message is due again and with what progress, or `None` to remove it.
     pub next: Option<(When, Progress)>,
@@ -62,7 +62,7 @@ pub(crate) struct Verdict {
     pub park: Option<Progress>,
 }
 
-/// A verdict in a word, for logs and counters.
+/// A decision in a word, for logs and counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     Done,
@@ -110,7 +110,7 @@ impl Effect {
 }
 
 /// `chance` gives a number in `0.0..1.0`, for jitter.
-pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -> f64) -> Verdict {
+pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -> f64) -> Decision {
     let waiting_for_a_reader =
         matches!(ending, Ending::Undecodable(_) | Ending::HandedBack | Ending::Deferred(_));
     if !waiting_for_a_reader {
@@ -118,7 +118,7 @@ pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -
     }
     match ending {
         Ending::Done => case.move_on(Effect::Done, None),
-        Ending::Finish => Verdict { effect: Effect::Done, next: None, park: None },
+        Ending::Finish => Decision { effect: Effect::Done, next: None, park: None },
         Ending::Renew(delay) => case.renew(delay),
         Ending::Failed { error, retry_after } => case.with_error(error).retry(retry_after, chance),
         Ending::FailedPermanently(error) => case.with_error(error).give_up(Reason::Permanent),
@@ -171,7 +171,7 @@ impl Case<'_> {
         this_was_the_last.then_some(Reason::DeliveriesExhausted)
     }
 
-    fn retry(mut self, delay: Option<Duration>, chance: impl FnOnce() -> f64) -> Verdict {
+    fn retry(mut self, delay: Option<Duration>, chance: impl FnOnce() -> f64) -> Decision {
         if let Some(reason) =
             self.refusal(self.progress.failures, self.policy.retries, Reason::RetriesExhausted)
         {
@@ -184,7 +184,7 @@ impl Case<'_> {
         self.wait(Effect::Retried, delay)
     }
 
-    fn renew(mut self, delay: Option<Duration>) -> Verdict {
+    fn renew(mut self, delay: Option<Duration>) -> Decision {
         if let Some(reason) =
             self.refusal(self.progress.renewals, self.policy.renewals, Reason::RenewalsExhausted)
         {
@@ -197,7 +197,7 @@ impl Case<'_> {
         self.wait(Effect::Renewed, delay)
     }
 
-    fn leave_for_a_newer_instance(mut self, error: String) -> Verdict {
+    fn leave_for_a_newer_instance(mut self, error: String) -> Decision {
         let since = *self.progress.undecodable_since.get_or_insert(self.now);
         let (every, patience) = (self.policy.undecodable_every, self.policy.undecodable_for);
         // A message that was given up on keeps the reason and error of that.
@@ -212,7 +212,7 @@ impl Case<'_> {
     }
 
     /// Stores the end of the budget before the final handler runs, so that no crash brings the main handler back.
-    fn give_up(mut self, reason: Reason) -> Verdict {
+    fn give_up(mut self, reason: Reason) -> Decision {
         if !self.policy.has_final_handler {
             return self.park(reason);
         }
@@ -220,18 +220,18 @@ impl Case<'_> {
         self.wait(Effect::GivenUp, Duration::ZERO)
     }
 
-    fn hand_back(self) -> Verdict {
-        Verdict { effect: Effect::HandedBack, next: Some((When::At(self.due), self.progress)), park: None }
+    fn hand_back(self) -> Decision {
+        Decision { effect: Effect::HandedBack, next: Some((When::At(self.due), self.progress)), park: None }
     }
 
-    fn wait(mut self, effect: Effect, delay: Duration) -> Verdict {
+    fn wait(mut self, effect: Effect, delay: Duration) -> Decision {
         self.progress.planned = Some(self.planned());
         let due = When::After(delay.min(Timestamp::MAX.since(self.now)));
-        Verdict { effect, next: Some((due, self.progress)), park: None }
+        Decision { effect, next: Some((due, self.progress)), park: None }
     }
 
     /// `reason` applies unless the message was given up on earlier.
-    fn park(self, reason: Reason) -> Verdict {
+    fn park(self, reason: Reason) -> Decision {
         let is_one_of_several =
             self.progress.pinned.is_some() || matches!(self.model, Model::Segmented(_) | Model::Recurring(_));
         let copy = Progress {
@@ -244,7 +244,7 @@ impl Case<'_> {
     }
 
     /// On to the next segment or occurrence, with fresh budgets. Both count from the planned time, so neither drifts.
-    fn move_on(self, effect: Effect, park: Option<Progress>) -> Verdict {
+    fn move_on(self, effect: Effect, park: Option<Progress>) -> Decision {
         let segment = self.progress.segment;
         let next = match self.model() {
             Model::Single | Model::Everywhere => None,
@@ -258,6 +258,6 @@ impl Case<'_> {
         let unknown = self.progress.unknown;
         let next =
             next.map(|(due, segment)| (When::At(due), Progress { segment, unknown, ..Progress::default() }));
-        Verdict { effect, next, park }
+        Decision { effect, next, park }
     }
 }

@@ -9,9 +9,9 @@ mod tests;
 
 use std::time::Duration;
 
-pub(crate) use admit::{Admission, FINAL_DELIVERIES, admit};
+pub(crate) use admit::{Admission, FINAL_DELIVERIES, admit, may_share_a_crash};
 pub use backoff::Backoff;
-pub(crate) use decide::{Case, Effect, Ending, Verdict, decide};
+pub(crate) use decide::{Case, Decision, Effect, Ending, decide};
 pub(crate) use series::{first_occurrence, redefine};
 
 /// What becomes of a message whose manual handler succeeds without using its [`Ack`](crate::Ack).
@@ -26,6 +26,22 @@ pub enum Unacked {
     Retry,
     /// Drop it.
     Discard,
+}
+
+/// What a final handler wants for its message. `()` converts to [`Park`](Self::Park).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Final {
+    /// Keep a copy until it is replayed or discarded.
+    Park,
+    /// Keep nothing.
+    Discard,
+}
+
+impl From<()> for Final {
+    fn from((): ()) -> Self {
+        Self::Park
+    }
 }
 
 /// The settings of a route that decide what becomes of its messages.

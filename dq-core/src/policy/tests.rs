@@ -88,21 +88,21 @@ fn live(model: &Model, policy: &Policy, behaviours: &[Option<Ending>], segments:
             || (ending == Ending::Unacked && policy.unacked == Unacked::Discard);
         let succeeded = ending == Ending::Done;
         let case = Case { model, progress, due, claimed_at: now, now, node: &node, policy };
-        let verdict = decide(case, ending, || 0.5);
+        let decision = decide(case, ending, || 0.5);
 
-        assert_eq!(verdict.park.is_some(), verdict.effect == Effect::Parked);
-        assert!(verdict.park.iter().all(|copy| copy.failure().unwrap().reason != Reason::Unknown));
-        assert_eq!(verdict.effect == Effect::Discarded, allows_discard);
-        assert_eq!(verdict.effect == Effect::Done, succeeded);
-        match verdict.effect {
+        assert_eq!(decision.park.is_some(), decision.effect == Effect::Parked);
+        assert!(decision.park.iter().all(|copy| copy.failure().unwrap().reason != Reason::Unknown));
+        assert_eq!(decision.effect == Effect::Discarded, allows_discard);
+        assert_eq!(decision.effect == Effect::Done, succeeded);
+        match decision.effect {
             Effect::Retried => life.failures += 1,
             Effect::Renewed => life.renewals += 1,
             Effect::Undecodable => {}
             end => life.ends.push(end),
         }
-        let Some((when, next)) = verdict.next else { return lives };
+        let Some((when, next)) = decision.next else { return lives };
         (due, progress) = (when.resolve(now), next);
-        if matches!(verdict.effect, Effect::Retried | Effect::Renewed) {
+        if matches!(decision.effect, Effect::Retried | Effect::Renewed) {
             assert_eq!(due, now + asked_delay);
         }
     }

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 
 use super::{Queue, Receipt, SendBuilder};
 use crate::message::Model;
-use crate::store::{WriteThrough, Writer};
+use crate::store::{Sealed, WriteThrough, Writer};
 use crate::{Channel, Codec, Result, Store};
 
 impl Queue {
@@ -90,6 +90,8 @@ impl IntoFuture for BroadcastBuilder {
         self.0.into_future()
     }
 }
+
+impl Sealed for BroadcastBuilder {}
 
 #[async_trait]
 impl WriteThrough for BroadcastBuilder {

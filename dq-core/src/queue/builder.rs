@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Inner, Queue};
-use crate::entropy::Entropy;
+use crate::client::{Client, Outboxes};
 use crate::settings::{QueueConfig, setters};
-use crate::store::client::Client;
 use crate::{Compression, Propagator, Result, Settings, Store};
 
 /// Sets up a [`Queue`].
@@ -23,7 +22,7 @@ pub struct QueueBuilder {
     store: Arc<dyn Store>,
     from_code: Settings,
     from_file: Settings,
-    propagator: Option<Box<dyn Propagator>>,
+    propagator: Option<Arc<dyn Propagator>>,
     seed: Option<u64>,
 }
 
@@ -59,7 +58,7 @@ impl QueueBuilder {
 
     /// Carries trace context from sends to deliveries.
     pub fn propagator(self, propagator: impl Propagator) -> Self {
-        Self { propagator: Some(Box::new(propagator)), ..self }
+        Self { propagator: Some(Arc::new(propagator)), ..self }
     }
 
     /// Fixes everything that the queue and its workers leave to chance, such as ids and jitter, so that a test on
@@ -77,13 +76,13 @@ impl QueueBuilder {
     }
 
     pub(super) fn assemble(self, config: QueueConfig) -> Queue {
+        let client = Arc::new(Client::new(self.store, config.store_timeout, self.seed));
         Queue(Arc::new(Inner {
-            client: Arc::new(Client::new(self.store, config.store_timeout)),
-            entropy: Entropy::new(self.seed),
+            outboxes: Arc::new(Outboxes::new(client.clone())),
+            client,
             settings: self.from_file,
             max_payload: config.max_payload,
             propagator: self.propagator,
-            outboxes: Default::default(),
         }))
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use super::Queue;
-use crate::store::{Remove, Removed, Shelf, WriteThrough, Writer};
+use crate::store::{Remove, Removed, Sealed, Shelf, WriteThrough, Writer};
 use crate::{AnyTopic, Id, Result, Store, TopicName};
 
 impl Queue {
@@ -76,11 +76,13 @@ impl IntoFuture for CancelBuilder {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let (topic, id) = self.address?;
-            let mut operation = self.queue.begin(&topic, Some(&id)).await?;
+            let mut operation = self.queue.outboxes().begin(&topic, Some(&id)).await?;
             Ok(Cancelled::of(operation.remove(Shelf::Live, Remove::new(id)).await?))
         })
     }
 }
+
+impl Sealed for CancelBuilder {}
 
 #[async_trait]
 impl WriteThrough for CancelBuilder {

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use super::{Queue, Receipt, Sent};
-use crate::message::wire::{encode_body, encode_state};
 use crate::message::{Model, Progress, Segments};
 use crate::store::{Condition, Put, Remove, Removed, Timestamp, When};
+use crate::wire::{encode_body, encode_state};
 use crate::{AnyTopic, Codec, Error, Headers, Id, Result, TopicName, panics};
 
 /// A due time as the caller gave it.
@@ -72,9 +72,9 @@ impl Draft {
     pub(super) fn new<A: AnyTopic>(queue: &Queue, topic: &A, payload: &A::Payload) -> Result<Self> {
         let topic = topic.topic_name()?;
         let payload = panics::in_codec(|| A::Codec::encode(payload)).map_err(Error::Encode)?;
-        if payload.len() > queue.0.max_payload {
+        if payload.len() > queue.max_payload() {
             let why =
-                format!("it has {} bytes; the limit (max_payload) is {}", payload.len(), queue.0.max_payload);
+                format!("it has {} bytes; the limit (max_payload) is {}", payload.len(), queue.max_payload());
             return Err(Error::invalid("payload", why));
         }
         let (headers, model) = Default::default();
@@ -87,13 +87,13 @@ impl Draft {
             &self.model,
             &self.headers,
             &self.payload,
-            queue.0.settings.compression_of(&self.topic),
+            queue.settings().compression_of(&self.topic),
         ))
     }
 
     pub(super) async fn into_write(mut self, queue: &Queue) -> Result<Write> {
         let body = self.body(queue)?;
-        let id = self.id.take().unwrap_or_else(|| queue.0.entropy.id());
+        let id = self.id.take().unwrap_or_else(|| queue.client().entropy.id());
         let start = self.due.unwrap_or(Due::After(Duration::ZERO));
         let (due, state) = match (&self.model, self.event) {
             (Model::Segmented(leads), Some(event)) => {
@@ -125,7 +125,9 @@ impl Draft {
         };
         let condition = if self.if_absent { Condition::IfAbsent } else { Condition::Always };
         Ok(Write::Put(
-            Put::new(id, queue.0.entropy.stamp(), due, body).with_state(state).with_condition(condition),
+            Put::new(id, queue.client().entropy.stamp(), due, body)
+                .with_state(state)
+                .with_condition(condition),
         ))
     }
 }

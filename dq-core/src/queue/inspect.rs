@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use super::{Message, Queue, Stats};
-use crate::message::wire::decode_node;
 use crate::store::{MAX_BATCH, NodeUpdate, Page, PageRequest, Record, Shelf, StatsRequest, Timed};
+use crate::wire::decode_node;
 use crate::{AnyTopic, Codec, Id, Node, Result, TopicName};
 
 impl Queue {
@@ -97,7 +97,7 @@ impl Queue {
     ) -> Result<Option<Message<A::Payload>>> {
         let topic = topic.topic_name()?;
         let reply = self.client().repeat("get", |store| store.get(&topic, shelf, &id)).await?;
-        Ok(reply.value.map(|record| Message::new(record, reply.now, self.0.max_payload, A::Codec::decode)))
+        Ok(reply.value.map(|record| Message::new(record, reply.now, self.max_payload(), A::Codec::decode)))
     }
 
     pub(super) async fn read_page<A: AnyTopic>(
@@ -115,7 +115,7 @@ impl Queue {
             while (unpacked < request.max_bytes || !(1..request.limit).contains(&messages.len()))
                 && let Some(record) = records.next()
             {
-                let message = Message::new(record, now, self.0.max_payload, A::Codec::decode);
+                let message = Message::new(record, now, self.max_payload(), A::Codec::decode);
                 unpacked += message.bytes().len();
                 messages.push(message);
             }

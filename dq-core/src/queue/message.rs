@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::message::wire::{self, Unreadable};
 use crate::message::{Decoder, Envelope, Model, Progress};
 use crate::store::{Record, Timestamp};
+use crate::wire::{self, Unreadable};
 use crate::{Error, Failure, Headers, Id, Reason, Result, Schedule, Segment, panics};
 
 /// Where a live message stands. It is displayed in lower case.

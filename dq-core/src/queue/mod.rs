@@ -6,7 +6,6 @@ mod cancel;
 mod draft;
 mod inspect;
 mod message;
-mod outbox;
 mod parked;
 mod receipt;
 mod repeat;
@@ -24,7 +23,6 @@ pub use self::broadcast::BroadcastBuilder;
 pub use self::builder::QueueBuilder;
 pub use self::cancel::{CancelBuilder, Cancelled};
 pub use self::message::{Message, Parked, Status};
-use self::outbox::{Outbox, Outboxes};
 pub use self::parked::{Discarded, Replayed};
 pub use self::receipt::{Receipt, Receipts, Sent};
 pub use self::repeat::RepeatBuilder;
@@ -32,10 +30,9 @@ pub use self::reschedule::{RescheduleBuilder, Rescheduled};
 pub use self::send::SendBuilder;
 pub use self::stats::Stats;
 pub use self::sweep::{SweepBuilder, Swept};
-use crate::entropy::Entropy;
+use crate::client::{Client, Outboxes};
 use crate::settings::QueueConfig;
-use crate::store::client::Client;
-use crate::{Propagator, Result, Settings, Store, TopicName, WorkerBuilder};
+use crate::{Propagator, Result, Settings, Store};
 
 /// Sends, cancels and inspects messages, and starts workers.
 ///
@@ -67,15 +64,14 @@ use crate::{Propagator, Result, Settings, Store, TopicName, WorkerBuilder};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Queue(pub(crate) Arc<Inner>);
+pub struct Queue(Arc<Inner>);
 
-pub(crate) struct Inner {
-    pub client: Arc<Client>,
-    pub entropy: Entropy,
-    pub settings: Settings,
-    pub max_payload: usize,
-    pub propagator: Option<Box<dyn Propagator>>,
-    outboxes: Outboxes,
+struct Inner {
+    client: Arc<Client>,
+    outboxes: Arc<Outboxes>,
+    settings: Settings,
+    max_payload: usize,
+    propagator: Option<Arc<dyn Propagator>>,
 }
 
 impl Queue {
@@ -87,11 +83,6 @@ impl Queue {
     /// A queue with settings of its own.
     pub fn builder(store: impl Store) -> QueueBuilder {
         QueueBuilder::new(Arc::new(store))
-    }
-
-    /// Begins a worker for this queue's store.
-    pub fn worker(&self) -> WorkerBuilder {
-        WorkerBuilder::new(self.clone())
     }
 
     /// The time on the store's clock, by which messages fall due.
@@ -108,8 +99,20 @@ impl Queue {
         &self.0.client
     }
 
-    fn outbox(&self, topic: &TopicName) -> Arc<Outbox> {
-        self.0.outboxes.open(self.client(), topic)
+    pub(crate) fn outboxes(&self) -> &Arc<Outboxes> {
+        &self.0.outboxes
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn max_payload(&self) -> usize {
+        self.0.max_payload
+    }
+
+    pub(crate) fn propagator(&self) -> Option<&Arc<dyn Propagator>> {
+        self.0.propagator.as_ref()
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::cancel::address;
 use super::{Parked, Queue};
 use crate::message::Progress;
-use crate::message::wire::{Unreadable, decode_state, encode_state};
 use crate::store::{Condition, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Shelf, When};
+use crate::wire::{Unreadable, decode_state, encode_state};
 use crate::{AnyTopic, Error, Id, Result, TopicName};
 
 /// What a replay did.
@@ -106,7 +106,7 @@ impl Queue {
     /// A message that a newer release parked in a format of its own stays parked, with an [`Error::Decode`].
     pub async fn replay(&self, topic: &impl AnyTopic, key: impl Display) -> Result<Replayed> {
         let (topic, key) = address(topic, key)?;
-        match self.begin(&topic, None).await?.get(Shelf::Parked, &key).await?.value {
+        match self.outboxes().begin(&topic, None).await?.get(Shelf::Parked, &key).await?.value {
             Some(copy) => self.replay_copy(&topic, copy).await,
             None => Ok(Replayed::NotFound),
         }
@@ -136,7 +136,7 @@ impl Queue {
         let put = Put::new(id.clone(), copy.stamp, When::After(Duration::ZERO), copy.body.clone())
             .with_state(encode_state(&progress))
             .with_condition(Condition::IfAbsent);
-        if let PutResult::Kept { .. } = self.begin(topic, Some(&id)).await?.put(put).await? {
+        if let PutResult::Kept { .. } = self.outboxes().begin(topic, Some(&id)).await?.put(put).await? {
             return Ok(Replayed::IdInUse { id });
         }
         self.remove_copy(topic, Remove::new(copy.id.clone()).with_version(copy.version())).await?;
@@ -144,7 +144,7 @@ impl Queue {
     }
 
     pub(super) async fn remove_copy(&self, topic: &TopicName, remove: Remove) -> Result<bool> {
-        let mut operation = self.begin(topic, Some(&remove.id)).await?;
+        let mut operation = self.outboxes().begin(topic, Some(&remove.id)).await?;
         Ok(matches!(operation.remove(Shelf::Parked, remove).await?, Removed::Deleted { .. }))
     }
 }

@@ -6,10 +6,10 @@ use futures::future::BoxFuture;
 
 use super::draft::Draft;
 use super::{Queue, Receipt, SendBuilder, Sent};
-use crate::message::wire::{self, Unreadable, encode_state};
 use crate::message::{Model, Progress};
 use crate::policy::{first_occurrence, redefine};
 use crate::store::{Condition, Put, PutResult, Shelf, When};
+use crate::wire::{self, Unreadable, encode_state};
 use crate::{Codec, Error, Id, Result, Schedule, Topic};
 
 impl Queue {
@@ -67,13 +67,13 @@ impl RepeatBuilder {
     async fn run(self) -> Result<Receipt> {
         let (queue, draft, id) = (self.send.queue, self.send.draft?, self.id?);
         let body = draft.body(&queue)?;
-        let mut operation = queue.begin(&draft.topic, Some(&id)).await?;
+        let mut operation = queue.outboxes().begin(&draft.topic, Some(&id)).await?;
         loop {
             let reply = operation.get(Shelf::Live, &id).await?;
             let (mut condition, mut under_way) = (Condition::IfAbsent, None);
             if let Some(record) = &reply.value {
                 condition = Condition::IfUnchanged(record.version());
-                match wire::open(record, queue.0.max_payload) {
+                match wire::open(record, queue.max_payload()) {
                     (Ok(old), _)
                         if (&old.model, &old.headers, &*old.payload)
                             == (&draft.model, &draft.headers, &*draft.payload) =>
@@ -95,7 +95,7 @@ impl RepeatBuilder {
             }
             let first = first_occurrence(&self.schedule, reply.now)?;
             let (due, progress) = under_way.unwrap_or((first, Progress::default()));
-            let put = Put::new(id.clone(), queue.0.entropy.stamp(), When::At(due), body.clone());
+            let put = Put::new(id.clone(), queue.client().entropy.stamp(), When::At(due), body.clone());
             let result =
                 operation.put(put.with_state(encode_state(&progress)).with_condition(condition)).await?;
             if !matches!(result, PutResult::Kept { .. } | PutResult::Changed) {

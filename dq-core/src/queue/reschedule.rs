@@ -9,8 +9,8 @@ use super::Queue;
 use super::cancel::address;
 use super::draft::Due;
 use crate::message::Model;
-use crate::message::wire::{self, encode_state};
 use crate::store::{Condition, Put, PutResult, Shelf};
+use crate::wire::{self, encode_state};
 use crate::{AnyTopic, Error, Id, Result, TopicName};
 
 impl Queue {
@@ -88,11 +88,11 @@ impl RescheduleBuilder {
     async fn run(self) -> Result<Rescheduled> {
         let (queue, (topic, id)) = (self.queue, self.address?);
         let due = self.due.checked(&queue)?;
-        let mut operation = queue.begin(&topic, Some(&id)).await?;
+        let mut operation = queue.outboxes().begin(&topic, Some(&id)).await?;
         loop {
             let reply = operation.get(Shelf::Live, &id).await?;
             let Some(record) = reply.value else { return Ok(Rescheduled::NotFound) };
-            let (envelope, mut progress) = wire::open(&record, queue.0.max_payload);
+            let (envelope, mut progress) = wire::open(&record, queue.max_payload());
             if record.is_running(reply.now) || (progress.predecessor.is_some() && record.due > reply.now) {
                 return Ok(Rescheduled::Running);
             }
@@ -102,7 +102,7 @@ impl RescheduleBuilder {
             }
             progress.count_vanished(record.claims);
             progress.handed_off = false;
-            let put = Put::new(id.clone(), queue.0.entropy.stamp(), due, record.body.clone())
+            let put = Put::new(id.clone(), queue.client().entropy.stamp(), due, record.body.clone())
                 .with_state(encode_state(&progress))
                 .with_condition(Condition::IfUnchanged(record.version()));
             if let PutResult::Replaced { due, .. } = operation.put(put).await? {

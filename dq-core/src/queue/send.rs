@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use super::draft::{Draft, Due, Write};
-use super::outbox::Operation;
 use super::{Queue, Receipt};
+use crate::client::Operation;
 use crate::message::{Direction, Model, Segments};
-use crate::store::{Remove, Shelf, WriteThrough, Writer};
+use crate::store::{Remove, Sealed, Shelf, WriteThrough, Writer};
 use crate::{AnyTopic, Codec, Headers, Id, Result, Store, Topic, panics};
 
 impl Queue {
@@ -50,7 +50,7 @@ pub struct SendBuilder {
 impl SendBuilder {
     pub(super) fn new<A: AnyTopic>(queue: &Queue, topic: &A, payload: &A::Payload) -> Self {
         let mut draft = Draft::new(queue, topic, payload);
-        if let (Ok(draft), Some(propagator)) = (&mut draft, &queue.0.propagator)
+        if let (Ok(draft), Some(propagator)) = (&mut draft, queue.propagator())
             && let Err(panic) = panics::catch(|| propagator.inject(&mut draft.headers))
         {
             draft.headers = Headers::new();
@@ -127,7 +127,7 @@ impl SendBuilder {
 
     async fn run(self) -> Result<Receipt> {
         let draft = self.draft?;
-        let mut operation = self.queue.begin(&draft.topic, draft.id.as_ref()).await?;
+        let mut operation = self.queue.outboxes().begin(&draft.topic, draft.id.as_ref()).await?;
         match draft.into_write(&self.queue).await? {
             Write::Put(put) => {
                 let receipt = Receipt::of_put(put.id.clone(), operation.put(put).await?)?;
@@ -159,6 +159,8 @@ impl IntoFuture for SendBuilder {
     }
 }
 
+impl Sealed for SendBuilder {}
+
 #[async_trait]
 impl WriteThrough for SendBuilder {
     type Output = Receipt;
@@ -177,7 +179,7 @@ impl WriteThrough for SendBuilder {
             }
             Write::Nothing(receipt, None) => receipt,
         };
-        receipt.count(&self.queue.outbox(&topic).meter);
+        receipt.count(&self.queue.outboxes().open(&topic).meter);
         Ok(receipt)
     }
 }

@@ -8,14 +8,13 @@ use std::task::Poll;
 use tokio::time::Instant;
 
 use super::draft::Write;
-use super::outbox::{Outbox, Pending, Reply};
 use super::send::remove_outdated;
 use super::{Queue, Receipt, Receipts, SendBuilder};
-use crate::lane::Entry;
-use crate::store::{MAX_BATCH, MAX_BATCH_BYTES, Put, PutResult};
+use crate::client::{Outbox, PendingPut, PreparedPut};
+use crate::store::{MAX_BATCH, MAX_BATCH_BYTES};
 use crate::{Error, Id, Result};
 
-/// Enough to keep the lane's calls full while answers are collected.
+/// Enough to keep the batcher's calls full while answers are collected.
 const WINDOW: usize = 4 * MAX_BATCH;
 /// A message's time runs from its launch, so it should wait for no more than one call before its own.
 const WINDOW_BYTES: usize = MAX_BATCH_BYTES * 3 / 2;
@@ -49,18 +48,18 @@ impl Queue {
 
 enum InFlight {
     Ended(Result<Receipt>),
-    Put { id: Id, pending: Pending<PutResult>, outbox: Arc<Outbox>, deadline: Instant },
+    Put { id: Id, pending: PendingPut },
 }
 
-/// Entries held back so that they reach their lane together, rather than start a call each.
+/// Entries held back so that they reach their outbox together, rather than start a call each.
 #[derive(Default)]
 struct Gathered {
     outbox: Option<Arc<Outbox>>,
-    entries: Vec<Entry<Put, Reply<Put>>>,
+    entries: Vec<PreparedPut>,
 }
 
 impl Gathered {
-    fn add(&mut self, outbox: &Arc<Outbox>, entry: Entry<Put, Reply<Put>>) {
+    fn add(&mut self, outbox: &Arc<Outbox>, entry: PreparedPut) {
         if self.entries.len() >= MAX_BATCH
             || !self.outbox.as_ref().is_some_and(|last| Arc::ptr_eq(last, outbox))
         {
@@ -72,7 +71,7 @@ impl Gathered {
 
     fn flush(&mut self) {
         if let Some(outbox) = self.outbox.take() {
-            outbox.puts.submit(self.entries.drain(..));
+            outbox.submit(self.entries.drain(..));
         }
     }
 
@@ -121,12 +120,12 @@ async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Receipts {
             window_bytes -= bytes;
             let result = match in_flight {
                 InFlight::Ended(result) => result,
-                InFlight::Put { id, pending, outbox, deadline } => {
-                    let answer = pending.answer(&outbox.puts, deadline).await.map_err(Error::from);
-                    answer
-                        .and_then(|answer| Receipt::of_put(id, answer))
-                        .inspect(|receipt| receipt.count(&outbox.meter))
-                }
+                InFlight::Put { id, pending } => match pending.answer().await {
+                    Ok((answer, outbox)) => {
+                        Receipt::of_put(id, answer).inspect(|receipt| receipt.count(&outbox.meter))
+                    }
+                    Err(error) => Err(error.into()),
+                },
             };
             if let (Err(error), None) = (&result, &store_is_down) {
                 store_is_down = outage_behind(error, &queue);
@@ -150,13 +149,12 @@ async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> 
     let draft = draft?;
     let (in_flight, entry) = gathered
         .during(async {
-            let mut operation = queue.begin(&draft.topic, draft.id.as_ref()).await?;
+            let mut operation = queue.outboxes().begin(&draft.topic, draft.id.as_ref()).await?;
             match draft.into_write(&queue).await? {
                 Write::Put(put) => {
                     let id = put.id.clone();
-                    let (entry, pending) = operation.admit(put).await?;
-                    let (outbox, deadline) = (operation.outbox, operation.deadline);
-                    Ok::<_, Error>((InFlight::Put { id, pending, outbox, deadline }, Some(entry)))
+                    let (entry, pending) = operation.prepare(put).await?;
+                    Ok::<_, Error>((InFlight::Put { id, pending }, Some(entry)))
                 }
                 Write::Nothing(receipt, remove) => {
                     Ok((InFlight::Ended(remove_outdated(&mut operation, receipt, remove).await), None))
@@ -164,8 +162,8 @@ async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> 
             }
         })
         .await?;
-    if let (InFlight::Put { outbox, .. }, Some(entry)) = (&in_flight, entry) {
-        gathered.add(outbox, entry);
+    if let (InFlight::Put { pending, .. }, Some(entry)) = (&in_flight, entry) {
+        gathered.add(&pending.outbox, entry);
     }
     Ok(in_flight)
 }

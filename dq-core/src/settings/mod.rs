@@ -7,6 +7,7 @@ mod setters;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -71,8 +72,30 @@ macro_rules! settings {
             pub(crate) fn or(self, fallback: Self) -> Self {
                 Self { $($field: self.$field.or(fallback.$field),)* }
             }
+
+            /// The settings to which these and `other` give different values: each one's name, and both values.
+            pub(crate) fn conflicts<'a>(
+                &'a self,
+                other: &'a Self,
+            ) -> impl Iterator<Item = (&'static str, &'a dyn Debug, &'a dyn Debug)> {
+                [$(conflict(stringify!($field), &self.$field, &other.$field),)*].into_iter().flatten()
+            }
+
+            /// These settings, less those that `other` has.
+            pub(crate) fn without(self, other: &Self) -> Self {
+                Self { $($field: self.$field.filter(|_| other.$field.is_none()),)* }
+            }
         }
     };
+}
+
+fn conflict<'a, T: PartialEq + Debug>(
+    name: &'static str,
+    first: &'a Option<T>,
+    second: &'a Option<T>,
+) -> Option<(&'static str, &'a dyn Debug, &'a dyn Debug)> {
+    let (first, second) = first.as_ref().zip(second.as_ref())?;
+    (first != second).then_some((name, first, second))
 }
 
 settings! {
@@ -136,7 +159,7 @@ settings! {
         #[serde(deserialize_with = "deserialize_optional")]
         renew_after: Duration,
         /// The most deliveries in all, crashed ones included. The default is 20, or `1 + retries + renewals` if
-        /// that is more.
+        /// that is more, of which at most 20 may crash.
         max_deliveries: u32,
         /// Whether segments get retries and renewals. The default is `false`.
         retry_segments: bool,

@@ -24,7 +24,7 @@ macro_rules! route_setters {
             /// so it bounds the delay after a crash, not the handler. The default is 30 s.
             lease: std::time::Duration,
             /// The most deliveries of one message, segment or occurrence, crashed ones included. The default is 20,
-            /// or `1 + retries + renewals` if that is more.
+            /// or `1 + retries + renewals` if that is more, of which at most 20 may crash.
             max_deliveries: u32,
             /// How often a message that cannot be decoded is offered again, in case a newer instance can. The
             /// default is 30 s.

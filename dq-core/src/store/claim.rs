@@ -22,6 +22,18 @@ pub struct Claim {
     pub scope: Scope,
     /// A low-water mark: the store need not look at records due before it, except for the node's assignments.
     /// Ignoring it is always right. A claim of zero must ignore it.
+    ///
+    /// It spares a store the deleted rows that linger at the start of an index. **Invariant:** whatever can be claimed
+    /// below a worker's mark is on its way to that worker as a [`Hint`](super::Hint), or is found by its next claim of
+    /// zero. Both lower the mark.
+    ///
+    /// | time | what happens | mark |
+    /// | --- | --- | --- |
+    /// | 100 | a claim takes all that is due, and answers with [`Claimed::mark`] 100 | 100 |
+    /// | 110 | a record is put with the due time 50, and its hint arrives | 50 |
+    /// | 111 | a claim looks from 50 on, and takes it | 111 |
+    /// | 900 | the lease of a record that was due at 20 ends, which sends no hint | 111 |
+    /// | 1000 | a claim of zero looks from the start, and answers with [`Claimed::next`] 20 | 20 |
     pub mark: Timestamp,
     /// The [`Claimed::tiebreak`] that came with the mark, or zero.
     pub tiebreak: u64,

@@ -40,7 +40,7 @@ pub struct Pass {
 impl Fence {
     /// A fence for a new client.
     pub fn new() -> Self {
-        Self { client: crate::entropy::system_seed(), epoch: AtomicU64::new(0) }
+        Self { client: crate::hash::system_seed(), epoch: AtomicU64::new(0) }
     }
 
     /// Makes a call. If that is dropped, or fails and may have been applied, later calls get a higher epoch.

@@ -4,16 +4,12 @@
 //! [`Lease`], and applies what their holders decide. Retries, segments, recurrence, deadlines and batching all
 //! live in dq-core. `dq-memory` is the model to read, and `dq-testkit` checks every rule stated here.
 
-pub(crate) mod absent;
 mod claim;
-pub(crate) mod client;
-mod clock;
 mod error;
 mod fence;
 mod hint;
 mod inspect;
 mod nodes;
-mod outage;
 mod put;
 mod record;
 mod remove;
@@ -39,6 +35,7 @@ pub use self::record::{Holder, Lease, Record, Shelf, Stamp, Token, Version};
 pub use self::remove::{Remove, Removed};
 pub use self::settle::{Action, ParkedCopy, Settled, Settlement};
 pub use self::time::{Timestamp, When};
+pub(crate) use self::writer::sealed::Sealed;
 pub use self::writer::{WriteThrough, Writer};
 pub use crate::names::{Id, Namespace, NodeId, TopicName};
 

@@ -18,18 +18,28 @@ pub struct Settlement {
     pub action: Action,
     /// A copy to park in the same atomic step.
     pub park: Option<ParkedCopy>,
+    /// It passes a record on between its claim and its handler. A handler's start waits for it, and undoing it does no
+    /// more harm than undoing the claim, so a store may treat it as it does claims. It is the same for all settlements
+    /// of a call, and a store can ignore it.
+    pub is_hand_off: bool,
 }
 
 impl Settlement {
     /// A settlement that parks nothing.
     pub fn new(id: Id, token: Token, action: Action) -> Self {
-        Self { id, token, action, park: None }
+        Self { id, token, action, park: None, is_hand_off: false }
     }
 
     /// Also parks a copy.
     #[must_use]
     pub fn with_park(self, copy: ParkedCopy) -> Self {
         Self { park: Some(copy), ..self }
+    }
+
+    /// Sets [`is_hand_off`](Self::is_hand_off).
+    #[must_use]
+    pub fn with_hand_off(self, is_hand_off: bool) -> Self {
+        Self { is_hand_off, ..self }
     }
 }
 

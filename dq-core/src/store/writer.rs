@@ -33,10 +33,6 @@ pub trait WriteThrough: sealed::Sealed + Send {
     async fn write_through(self, writer: &mut dyn Writer) -> Result<Self::Output>;
 }
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Sealed {}
-
-    impl Sealed for crate::SendBuilder {}
-    impl Sealed for crate::BroadcastBuilder {}
-    impl Sealed for crate::CancelBuilder {}
 }

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio_util::task::TaskTracker;
 
-use super::dispatch::Dispatcher;
-use super::poll::Poller;
-use super::station::{Shared, Station};
-use super::{Handle, Worker, lease, lookout, peers, shutdown};
+use super::pipeline::{Launcher, ResolvedRoute};
+use super::shutdown::Shutdown;
+use super::{Handle, Worker};
 use crate::settings::{RouteConfig, WorkerConfig, handler_setters, route_setters, setters};
 use crate::{
     Error, LoadBalancer, Node, NodeId, Precise, Queue, Result, Route, Scheduler, Settings, TopicName,
+    TopicSettings,
 };
 
 type Factory<T> = Box<dyn Fn() -> Box<T> + Send>;
@@ -47,12 +46,15 @@ pub struct WorkerBuilder {
     balancer: Option<Factory<dyn LoadBalancer>>,
 }
 
-impl WorkerBuilder {
-    pub(crate) fn new(queue: Queue) -> Self {
-        let (from_code, from_file) = (Settings::default(), queue.0.settings.clone());
-        Self { queue, routes: Vec::new(), from_code, from_file, scheduler: None, balancer: None }
+impl Queue {
+    /// Begins a worker for this queue's store.
+    pub fn worker(&self) -> WorkerBuilder {
+        let (queue, from_code, from_file) = (self.clone(), Settings::default(), self.settings().clone());
+        WorkerBuilder { queue, routes: Vec::new(), from_code, from_file, scheduler: None, balancer: None }
     }
+}
 
+impl WorkerBuilder {
     fn settings_mut(&mut self) -> &mut Settings {
         &mut self.from_code
     }
@@ -126,51 +128,66 @@ impl WorkerBuilder {
         self.from_code.check()?;
         check_against_queue(&self.from_file, &self.queue)?;
         let settings = self.from_file.clone().or(self.from_code.clone());
-        let shared = Arc::new(Shared::new(WorkerConfig::new(&settings)?, node(&self.queue, &settings)?));
-        let routes = merge(std::mem::take(&mut self.routes))?;
-        let pollers: Result<Vec<_>> =
-            routes.into_iter().map(|(topic, route)| self.poller(&shared, topic, route)).collect();
-        let pollers = pollers?;
+        let (config, node) = (WorkerConfig::new(&settings)?, node(&self.queue, &settings)?);
+        let routes = merge(std::mem::take(&mut self.routes))?.into_iter();
+        let routes =
+            routes.map(|(topic, route)| self.resolve(topic, route, &config)).collect::<Result<Vec<_>>>()?;
 
-        let stations: Vec<_> = pollers.iter().map(|poller| poller.station().clone()).collect();
-        let worker = Worker(Arc::new(Handle { shared: shared.clone(), stations: stations.clone() }));
-        join_all(stations.iter().map(|station| peers::announce(station))).await;
-        let tasks = TaskTracker::new();
-        for poller in pollers {
-            let station = poller.station().clone();
-            tokio::spawn(lookout::keep(station.clone()));
-            tokio::spawn(lease::keep(station.clone()));
-            let heartbeats = tasks.spawn(peers::keep(station));
-            tasks.spawn(async move {
-                let dispatcher = poller.run().await;
-                if heartbeats.await.unwrap_or(false) {
-                    shutdown::give_back_latecomers(dispatcher).await;
-                }
-            });
-        }
+        let (grace, store_timeout) = (config.grace, self.queue.client().timeout);
+        let launcher = Launcher::new(self.queue, node.clone(), config);
+        let (pipelines, joins): (Vec<_>, Vec<_>) =
+            routes.into_iter().map(|route| launcher.build(route)).unzip();
+        join_all(joins).await.into_iter().for_each(|start| start());
+        tracing::info!(node = %node.id(), routes = pipelines.len(), "worker started");
+
+        let Launcher { stop, idled, tasks, .. } = launcher;
         tasks.close();
-        tracing::info!(node = %shared.node.id(), routes = stations.len(), "worker started");
-        tokio::spawn(shutdown::await_and_run(shared, stations, tasks, self.queue.client().timeout));
-        Ok(worker)
+        let handle = Handle { node, pipelines: pipelines.into(), stop, idled, report: Arc::default() };
+        let shutdown = Shutdown {
+            node: handle.node.id().clone(),
+            stop: handle.stop.clone(),
+            pipelines: handle.pipelines.clone(),
+            idled: handle.idled.clone(),
+            tasks,
+            grace,
+            store_timeout,
+            report: handle.report.clone(),
+        };
+        shutdown.spawn();
+        Ok(Worker(Arc::new(handle)))
     }
 
-    fn poller(&self, shared: &Arc<Shared>, topic: TopicName, route: Route) -> Result<Poller> {
+    fn resolve(&self, topic: TopicName, route: Route, worker: &WorkerConfig) -> Result<ResolvedRoute> {
+        warn_of_overrides(&self.from_file, &topic, &route);
+        let Route { handlers, on_final, settings, scheduler, balancer, quota, .. } = route;
         let from_file = self.from_file.for_topic(&topic);
-        let settings = from_file.clone().or(route.settings).or(self.from_code.for_all_topics());
-        let config =
-            RouteConfig::new(&settings, route.on_final.is_some()).map_err(|error| error.about(&topic))?;
+        let settings = from_file.clone().or(settings).or(self.from_code.for_all_topics());
+        let config = RouteConfig::new(&settings, on_final.is_some()).map_err(|error| error.about(&topic))?;
         let scheduler = (from_file.scheduler.map(|setting| setting.build()))
-            .or(route.scheduler)
+            .or(scheduler)
             .or_else(|| self.scheduler.as_ref().map(|make| make()))
             .unwrap_or_else(|| Box::new(Precise::default()));
         let balancer = match from_file.balancer {
-            Some(setting) => setting.build(self.queue.0.entropy.next()),
-            None => route.balancer.or_else(|| self.balancer.as_ref().map(|make| make())),
+            Some(setting) => setting.build(self.queue.client().entropy.next()),
+            None => balancer.or_else(|| self.balancer.as_ref().map(|make| make())),
         };
-        let balancer = balancer.filter(|_| !shared.config.standalone);
-        let handlers = (route.handlers, route.on_final);
-        let station = Station::new(&self.queue, shared, topic, config, handlers, balancer.is_some());
-        Ok(Poller::new(scheduler, Dispatcher::new(station, balancer, route.quota)))
+        let balancer = balancer.filter(|_| !worker.standalone);
+        Ok(ResolvedRoute { topic, config, handlers, on_final, scheduler, balancer, quota })
+    }
+}
+
+/// A file's settings for all topics beat a route's own, which whoever wrote the file may not have had in mind.
+fn warn_of_overrides(file: &Settings, topic: &TopicName, route: &Route) {
+    let general = file.for_all_topics().without(file.topics.get(topic).unwrap_or(&TopicSettings::default()));
+    let warn = |setting: &str, file: &dyn fmt::Debug, route: &dyn fmt::Debug| {
+        tracing::warn!(%topic, setting, ?file, ?route, "a setting for all topics beats the route's own; set it under `topics` to choose");
+    };
+    general.conflicts(&route.settings).for_each(|(setting, file, route)| warn(setting, file, route));
+    if let (Some(file), Some(_)) = (&general.scheduler, &route.scheduler) {
+        warn("scheduler", file, &format_args!("its own"));
+    }
+    if let (Some(file), Some(_)) = (&general.balancer, &route.balancer) {
+        warn("balancer", file, &format_args!("its own"));
     }
 }
 
@@ -182,18 +199,18 @@ fn check_against_queue(settings: &Settings, queue: &Queue) -> Result<()> {
         Err(Error::invalid(name, why))
     }
 
-    same("max_payload", settings.max_payload, queue.0.max_payload)?;
+    same("max_payload", settings.max_payload, queue.max_payload())?;
     same("store_timeout", settings.store_timeout, queue.client().timeout)?;
-    same("compression", settings.compression, queue.0.settings.compression.unwrap_or_default())?;
+    same("compression", settings.compression, queue.settings().compression.unwrap_or_default())?;
     settings.topics.iter().try_for_each(|(topic, settings)| {
-        same("compression", settings.compression, queue.0.settings.compression_of(topic))
+        same("compression", settings.compression, queue.settings().compression_of(topic))
             .map_err(|error| error.about(topic))
     })
 }
 
 fn node(queue: &Queue, settings: &Settings) -> Result<Node> {
     let prefix = settings.node.as_deref().unwrap_or("node");
-    let node = Node::with_id(NodeId::new(format!("{prefix}-{:012x}", queue.0.entropy.next() >> 16))?);
+    let node = Node::with_id(NodeId::new(format!("{prefix}-{:012x}", queue.client().entropy.next() >> 16))?);
     let node = settings.node.iter().fold(node, Node::with_name);
     Ok(settings.labels.iter().fold(node, |node, (name, value)| node.with_label(name, value)))
 }

@@ -1,11 +1,9 @@
 //! What a worker reports about itself.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
 use serde::Serialize;
 
-use super::station::{Shared, Station};
+use super::pipeline::Pipeline;
+use super::stop::Stop;
 use crate::policy::Effect;
 use crate::{NodeId, TopicName};
 
@@ -40,7 +38,7 @@ pub enum WorkerState {
 pub struct RouteHealth {
     /// Its topic or channel.
     pub topic: TopicName,
-    /// Why the store is failing it, if it is.
+    /// Why the store is failing it, if it is. A result that did not reach the store counts until a later one does.
     pub error: Option<String>,
     /// Handlers running now.
     pub running: usize,
@@ -72,37 +70,32 @@ impl Health {
         self.state == WorkerState::Running && self.routes.iter().all(|route| route.error.is_none())
     }
 
-    pub(super) fn of(shared: &Shared, stations: &[Arc<Station>]) -> Self {
-        let state = match (shared.stopping.is_cancelled(), shared.closed.is_cancelled()) {
+    pub(super) fn of(node_id: &NodeId, stop: &Stop, pipelines: &[Pipeline]) -> Self {
+        let state = match (stop.stopping.is_cancelled(), stop.stopped.is_cancelled()) {
             (_, true) => WorkerState::Stopped,
             (true, false) => WorkerState::Stopping,
             (false, false) => WorkerState::Running,
         };
-        Self {
-            node_id: shared.node.id().clone(),
-            state,
-            routes: stations.iter().map(|one| RouteHealth::of(one)).collect(),
-        }
+        Self { node_id: node_id.clone(), state, routes: pipelines.iter().map(RouteHealth::of).collect() }
     }
 }
 
 impl RouteHealth {
-    fn of(station: &Station) -> Self {
-        let tally = &station.tally;
+    fn of(Pipeline { topic, slots, counters, settler, .. }: &Pipeline) -> Self {
         Self {
-            topic: station.topic().clone(),
-            error: tally.error(),
-            running: station.slots.running(),
-            done: tally.count(Effect::Done),
-            retried: tally.count(Effect::Retried),
-            renewed: tally.count(Effect::Renewed),
-            parked: tally.count(Effect::Parked),
-            discarded: tally.count(Effect::Discarded),
-            handed_off: tally.count(Effect::HandedOff),
-            undecodable: tally.count(Effect::Undecodable),
-            listener_failures: tally.listener_failures.load(Relaxed),
-            lost_leases: tally.lost_leases.load(Relaxed),
-            unconfirmed: tally.unconfirmed.load(Relaxed),
+            topic: topic.clone(),
+            error: counters.error().or_else(|| settler.error()).map(|error| error.to_string()),
+            running: slots.running(),
+            done: counters.count(Effect::Done),
+            retried: counters.count(Effect::Retried),
+            renewed: counters.count(Effect::Renewed),
+            parked: counters.count(Effect::Parked),
+            discarded: counters.count(Effect::Discarded),
+            handed_off: counters.count(Effect::HandedOff),
+            undecodable: counters.count(Effect::Undecodable),
+            listener_failures: counters.listener_failures.get(),
+            lost_leases: counters.lost_leases.get(),
+            unconfirmed: counters.unconfirmed.get(),
         }
     }
 }

@@ -1,47 +1,46 @@
 //! Running routes.
 //!
-//! Each route of a worker is a [`Station`](station::Station) with four tasks:
+//! Each route is a pipeline. A message, as a [`Job`](settle::Job), only moves down it, and a stage imports only those
+//! below it:
 //!
-//! - `lookout` turns hints and safety polls into an `outlook`: when there may be work.
-//! - `poll` asks the scheduler when to claim, claims as `pace` allows, and has `dispatch` send each `job` on its way: to
-//!   `run`, perhaps by way of `quarantine`; through `place` or `everywhere` to other nodes; or straight to `settle`.
-//! - `lease` extends the leases of running jobs.
-//! - `peers` keeps the worker in the topic's node list.
+//! | stage | decides |
+//! | --- | --- |
+//! | [`fetch`] | when to claim, and how many |
+//! | [`dispatch`] | what each claimed message is for |
+//! | [`cluster`] | which node runs it |
+//! | [`execute`] | how its handler ended |
+//! | [`settle`] | what the store is told, and keeps its lease until then |
+//!
+//! Two things flow back up, and neither imports a stage: [`slots`] that come free, and news of due messages in the
+//! [`inbox`]. [`pipeline`] builds the stages and hands each what it needs.
 
 #![expect(clippy::vec_box, reason = "a job is large, and stays in its box from claim to settlement")]
 
 mod builder;
-mod decision;
+mod cluster;
+mod counters;
 mod dispatch;
-mod everywhere;
+mod execute;
+mod fetch;
 mod health;
-mod job;
-mod lease;
-mod lookout;
-mod outlook;
-mod pace;
-mod peers;
-mod place;
-mod poll;
-mod quarantine;
-mod run;
-mod series;
+mod inbox;
+mod pipeline;
 mod settle;
 mod shutdown;
 mod slots;
-mod station;
-mod tally;
-mod timer;
+mod stop;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use tokio::sync::Notify;
 
 pub use self::builder::WorkerBuilder;
 pub use self::health::{Health, RouteHealth, WorkerState};
-pub(crate) use self::lease::Hold;
+use self::pipeline::Pipeline;
 pub use self::shutdown::ShutdownReport;
-use self::station::{Shared, Station};
+use self::stop::Stop;
 use crate::Node;
 
 /// Runs handlers until it is shut down. No error of the store ends it: it backs off, and [`health`](Self::health)
@@ -68,20 +67,17 @@ use crate::Node;
 pub struct Worker(Arc<Handle>);
 
 struct Handle {
-    shared: Arc<Shared>,
-    stations: Vec<Arc<Station>>,
-}
-
-impl Handle {
-    fn stop_without_grace(&self) {
-        self.shared.stopping.cancel();
-        self.shared.aborting.cancel();
-    }
+    node: Node,
+    pipelines: Arc<[Pipeline]>,
+    stop: Stop,
+    /// Notified when a route has become idle.
+    idled: Arc<Notify>,
+    report: Arc<OnceLock<ShutdownReport>>,
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.stop_without_grace();
+        self.stop.without_grace();
     }
 }
 
@@ -96,28 +92,27 @@ impl Worker {
     /// Among other workers it takes at least 300 ms, in which it gives back what they still hand it. The memory store
     /// needs no such wait.
     pub async fn shutdown(&self) -> ShutdownReport {
-        let shared = &self.0.shared;
-        shared.stopping.cancel();
-        shared.closed.cancelled().await;
-        shared.report.get().cloned().unwrap_or_default()
+        self.0.stop.stopping.cancel();
+        self.0.stop.stopped.cancelled().await;
+        self.0.report.get().cloned().unwrap_or_default()
     }
 
     /// As [`shutdown`](Self::shutdown) with no grace: running handlers are dropped, and their messages given back.
     /// It also cuts short a shutdown that is under way, as a second Ctrl-C should.
     pub async fn shutdown_now(&self) -> ShutdownReport {
-        self.0.stop_without_grace();
+        self.0.stop.without_grace();
         self.shutdown().await
     }
 
     /// How the worker is doing. It makes no call to the store.
     pub fn health(&self) -> Health {
-        Health::of(&self.0.shared, &self.0.stations)
+        Health::of(self.0.node.id(), &self.0.stop, &self.0.pipelines)
     }
 
     /// This worker's id, name and labels. Capacity and load belong to a route: [`Queue::nodes`](crate::Queue::nodes)
     /// has those.
     pub fn node(&self) -> &Node {
-        &self.0.shared.node
+        &self.0.node
     }
 
     /// For tests: waits until this worker has settled all that it took, and nothing is due on its routes.
@@ -125,20 +120,21 @@ impl Worker {
     /// It does not wait for messages that are due later, such as retries; on paused time, sleep past those first. It
     /// ends at once on a worker that is shutting down.
     pub async fn idle(&self) {
-        let Handle { shared, stations } = &*self.0;
-        let activity = || stations.iter().map(|station| station.slots.quiet_since()).sum::<Option<u64>>();
+        let Handle { pipelines, stop, idled, .. } = &*self.0;
+        let claims_if_idle = || pipelines.iter().map(|one| one.slots.claims_if_idle()).sum::<Option<u64>>();
         let becomes_idle = async {
             loop {
-                let quieter = shared.quieter.notified();
-                let before = activity();
-                if before.is_some() && lookout::nothing_is_due(stations).await && activity() == before {
+                let idled = idled.notified();
+                let before = claims_if_idle();
+                if before.is_some() && pipeline::nothing_is_due(pipelines).await && claims_if_idle() == before
+                {
                     return;
                 }
                 // Another worker may take what is due, and that is not announced.
-                let _ = tokio::time::timeout(Duration::from_millis(50), quieter).await;
+                let _ = tokio::time::timeout(Duration::from_millis(50), idled).await;
             }
         };
-        shared.stopping.run_until_cancelled(becomes_idle).await;
+        stop.stopping.run_until_cancelled(becomes_idle).await;
     }
 }
 

@@ -1,18 +1,15 @@
 //! Stopping a worker.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::dispatch::{Dispatcher, Haul};
-use super::peers::RECENT;
-use super::station::{Shared, Station};
-use crate::store::{MAX_BATCH, Scope, Timed};
-
-const BETWEEN_LAST_LOOKS: Duration = Duration::from_millis(50);
+use super::pipeline::Pipeline;
+use super::stop::Stop;
+use crate::NodeId;
 
 /// What became of the messages that a worker had in hand when it was shut down. None of them is lost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -33,66 +30,63 @@ impl ShutdownReport {
     }
 }
 
-/// `tasks` are those that end by themselves once the worker is stopping.
-pub(super) async fn await_and_run(
-    shared: Arc<Shared>,
-    stations: Vec<Arc<Station>>,
-    tasks: TaskTracker,
-    store_timeout: Duration,
-) {
-    // Also if the runtime drops this task, so that no caller of `shutdown` waits for ever.
-    let _closing = shared.closed.clone().drop_guard();
-    shared.stopping.cancelled().await;
-    let sum = |count: fn(&Station) -> u64| stations.iter().map(|station| count(station)).sum::<u64>();
-    let unconfirmed_before = sum(|station| station.tally.unconfirmed.load(Relaxed));
-
-    let began = Instant::now();
-    let all_is_settled = timeout(shared.config.grace, until_quiet(&shared, &stations));
-    let _ = shared.aborting.run_until_cancelled(all_is_settled).await;
-    shared.aborting.cancel();
-    let everything_has_ended = async {
-        tasks.wait().await;
-        until_quiet(&shared, &stations).await;
-    };
-    let _ = timeout(store_timeout, everything_has_ended).await;
-
-    let stuck = sum(|station| station.slots.running().min(station.slots.held()) as u64);
-    let unanswered = sum(|station| station.slots.held() as u64).saturating_sub(stuck);
-    let report = ShutdownReport {
-        handed_back: sum(|station| station.tally.handed_back_at_shutdown.load(Relaxed)),
-        abandoned: sum(|station| station.tally.abandoned.load(Relaxed)) + stuck,
-        unconfirmed: sum(|station| station.tally.unconfirmed.load(Relaxed)) - unconfirmed_before + unanswered,
-    };
-    let ShutdownReport { handed_back, abandoned, unconfirmed } = *shared.report.get_or_init(|| report);
-    tracing::info!(node = %shared.node.id(), handed_back, abandoned, unconfirmed, took = ?began.elapsed(), "worker stopped");
+/// The task that takes a worker through the steps of [`Stop`].
+pub(super) struct Shutdown {
+    pub node: NodeId,
+    pub stop: Stop,
+    pub pipelines: Arc<[Pipeline]>,
+    pub idled: Arc<Notify>,
+    /// Those that end by themselves once the worker is stopping.
+    pub tasks: TaskTracker,
+    pub grace: Duration,
+    pub store_timeout: Duration,
+    pub report: Arc<OnceLock<ShutdownReport>>,
 }
 
-/// Others hand messages to a node that has left until they renew their views. Those would wait out their assignment.
-pub(super) async fn give_back_latecomers(mut dispatcher: Dispatcher) {
-    let station = dispatcher.station.clone();
-    let last_look = Instant::now() + RECENT + BETWEEN_LAST_LOOKS;
-    while !station.shared.closed.is_cancelled() {
-        let (claim, sent) = (station.new_claim(MAX_BATCH).with_scope(Scope::Assigned), Instant::now());
-        let Ok(Timed { now, value: claimed }) = station.claim(&claim).await else { return };
-        let is_full = claim.is_filled_by(&claimed.records);
-        dispatcher
-            .dispatch(Haul { records: claimed.records, token: claim.token, sent, now, round: None })
-            .await;
-        if sent >= last_look {
-            return;
-        }
-        if !is_full {
-            sleep(BETWEEN_LAST_LOOKS).await;
-        }
+impl Shutdown {
+    pub(super) fn spawn(self) {
+        // Also if the runtime drops the task, so that no caller of `shutdown` waits for ever.
+        let stopped = self.stop.stopped.clone().drop_guard();
+        tokio::spawn(async move {
+            self.stop.stopping.cancelled().await;
+            self.run().await;
+            drop(stopped);
+        });
     }
-}
 
-async fn until_quiet(shared: &Shared, stations: &[Arc<Station>]) {
-    loop {
-        let quieter = shared.quieter.notified();
-        if stations.iter().all(|station| station.slots.quiet_since().is_some()) {
-            return;
+    async fn run(&self) {
+        let (began, unconfirmed_before) = (Instant::now(), self.sum(|one| one.counters.unconfirmed.get()));
+        let _ = self.stop.aborting.run_until_cancelled(timeout(self.grace, self.until_idle())).await;
+        self.stop.aborting.cancel();
+        let everything_has_ended = async {
+            self.tasks.wait().await;
+            self.until_idle().await;
+        };
+        let _ = timeout(self.store_timeout, everything_has_ended).await;
+
+        let stuck = self.sum(|one| one.slots.running().min(one.slots.unsettled()) as u64);
+        let unanswered = self.sum(|one| one.slots.unsettled() as u64).saturating_sub(stuck);
+        let report = ShutdownReport {
+            handed_back: self.sum(|one| one.counters.handed_back_at_shutdown.get()),
+            abandoned: self.sum(|one| one.counters.abandoned.get()) + stuck,
+            unconfirmed: self.sum(|one| one.counters.unconfirmed.get()) - unconfirmed_before + unanswered,
+        };
+        self.pipelines.iter().for_each(|one| one.settler.stop_repeating());
+        let ShutdownReport { handed_back, abandoned, unconfirmed } = *self.report.get_or_init(|| report);
+        tracing::info!(node = %self.node, handed_back, abandoned, unconfirmed, took = ?began.elapsed(), "worker stopped");
+    }
+
+    fn sum(&self, count: impl Fn(&Pipeline) -> u64) -> u64 {
+        self.pipelines.iter().map(count).sum()
+    }
+
+    async fn until_idle(&self) {
+        loop {
+            let idled = self.idled.notified();
+            if self.pipelines.iter().all(|one| one.slots.claims_if_idle().is_some()) {
+                return;
+            }
+            idled.await;
         }
-        quieter.await;
     }
 }

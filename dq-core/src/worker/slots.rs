@@ -1,137 +1,212 @@
-//! How much a route may have in hand.
+//! How much a route has in hand, and so how much more it may claim.
+//!
+//! A claim reserves a slot for each message that it asks for. The slot is free again as soon as the message's result is
+//! known. Waiting for the store's answer too would idle it for a round trip, so unsettled messages have a bound of
+//! their own.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::Notify;
 
-use super::station::Station;
+use super::inbox::Inbox;
 use crate::store::MAX_BATCH;
 
-/// A slot is free as soon as its handler ends. Waiting for the settlement too would idle it for a round trip, so
-/// messages that are not settled yet have a bound of their own.
 pub(super) struct Slots {
     concurrency: usize,
+    /// Slots that a claim has reserved or a message has.
+    taken: AtomicUsize,
+    /// Handlers that have not ended. One that goes on after its `Ack` has no slot.
     running: AtomicUsize,
-    /// Messages claimed and not settled, running ones included.
-    held: AtomicUsize,
-    claims_in_flight: AtomicUsize,
+    /// Messages that were claimed and whose settlement has no answer yet, running ones included.
+    unsettled: AtomicUsize,
+    /// Claims in flight, and anything else that will bring messages.
+    expected: AtomicUsize,
     claims: AtomicU64,
-    freed: Notify,
-    quieter: Arc<Notify>,
+    quota: Option<Quota>,
+    inbox: Arc<Inbox>,
+    idled: Arc<Notify>,
     /// Only for a route with a balancer, whose peers need to know.
-    pub load_changed: Option<Notify>,
+    load_changed: Option<Notify>,
+}
+
+/// The deliveries that [`take`](crate::HandlerRoute::take) still allows.
+struct Quota {
+    /// Those that have not started.
+    unstarted: AtomicUsize,
+    /// Those for which no slot is taken either.
+    unreserved: AtomicUsize,
+}
+
+/// What a job has of its route's slots.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Slot {
+    None,
+    Reserved,
+    Started,
 }
 
 impl Slots {
-    pub(super) fn new(concurrency: usize, quieter: Arc<Notify>, balances: bool) -> Self {
-        let (running, held, claims_in_flight, claims, freed) = Default::default();
-        Self {
-            concurrency,
-            running,
-            held,
-            claims_in_flight,
-            claims,
-            freed,
-            quieter,
-            load_changed: balances.then(Notify::new),
-        }
+    pub(super) fn new(
+        concurrency: usize,
+        quota: Option<usize>,
+        has_balancer: bool,
+        inbox: Arc<Inbox>,
+        idled: Arc<Notify>,
+    ) -> Self {
+        let (taken, running, unsettled, expected, claims) = Default::default();
+        let quota = quota.map(|quota| Quota { unstarted: quota.into(), unreserved: quota.into() });
+        let load_changed = has_balancer.then(Notify::new);
+        Self { concurrency, taken, running, unsettled, expected, claims, quota, inbox, idled, load_changed }
+    }
+
+    pub(super) fn free(&self) -> usize {
+        let allowed = self.quota.as_ref().map_or(usize::MAX, |quota| quota.unreserved.load(SeqCst));
+        let room = self.most_unsettled().saturating_sub(self.unsettled());
+        self.concurrency.saturating_sub(self.taken()).min(room).min(allowed)
+    }
+
+    fn most_unsettled(&self) -> usize {
+        self.concurrency + 2 * MAX_BATCH
+    }
+
+    pub(super) fn taken(&self) -> usize {
+        self.taken.load(SeqCst)
     }
 
     pub(super) fn running(&self) -> usize {
         self.running.load(SeqCst)
     }
 
-    pub(super) fn held(&self) -> usize {
-        self.held.load(SeqCst)
+    pub(super) fn unsettled(&self) -> usize {
+        self.unsettled.load(SeqCst)
     }
 
-    pub(super) fn free(&self) -> usize {
-        let most_held = self.concurrency + 2 * MAX_BATCH;
-        self.concurrency.saturating_sub(self.running()).min(most_held.saturating_sub(self.held()))
+    pub(super) fn is_quota_used_up(&self) -> bool {
+        self.quota.as_ref().is_some_and(|quota| quota.unstarted.load(SeqCst) == 0)
     }
 
-    pub(super) async fn some_are_free(&self) {
-        while self.free() == 0 {
-            self.freed.notified().await;
-        }
-    }
-
-    /// If nothing is in hand, a number that changes with every claim.
-    pub(super) fn quiet_since(&self) -> Option<u64> {
+    /// If nothing is in hand or expected, a number that changes with every claim.
+    pub(super) fn claims_if_idle(&self) -> Option<u64> {
         let claims = self.claims.load(SeqCst);
-        (self.claims_in_flight.load(SeqCst) == 0 && self.held() == 0 && self.running() == 0).then_some(claims)
+        // In the order in which work moves from one count to the next.
+        (self.expected.load(SeqCst) == 0 && self.unsettled() == 0 && self.running() == 0).then_some(claims)
     }
 
-    fn release(&self, count: &AtomicUsize) {
-        if count.fetch_sub(1, SeqCst) == 1 && self.quiet_since().is_some() {
-            self.quieter.notify_waiters();
-        }
-        self.freed.notify_one();
-    }
-
-    fn note_load(&self) {
-        if let Some(changed) = &self.load_changed {
-            changed.notify_one();
+    /// Ends when the number of running handlers has changed, which is never on a route without a balancer.
+    pub(super) async fn load_changed(&self) {
+        match &self.load_changed {
+            Some(changed) => changed.notified().await,
+            None => std::future::pending().await,
         }
     }
-}
 
-/// One running handler.
-pub(super) struct Slot(Arc<Station>);
-
-impl Slot {
-    pub(super) fn take(station: &Arc<Station>) -> Self {
-        station.slots.running.fetch_add(1, SeqCst);
-        station.slots.note_load();
-        Self(station.clone())
+    /// Takes `count` slots for a claim. Only the fetch stage does, so those that were free still are.
+    pub(super) fn reserve(self: &Arc<Self>, count: usize) -> Reservation {
+        let expectation = self.expect();
+        self.claims.fetch_add(1, SeqCst);
+        self.taken.fetch_add(count, SeqCst);
+        if let Some(quota) = &self.quota {
+            quota.unreserved.fetch_sub(count, SeqCst);
+        }
+        Reservation { expectation, unused: count }
     }
 
-    pub(super) fn station(&self) -> &Station {
-        &self.0
+    /// Keeps the route from counting as idle.
+    pub(super) fn expect(self: &Arc<Self>) -> Expectation {
+        self.expected.fetch_add(1, SeqCst);
+        Expectation(self.clone())
+    }
+
+    pub(super) fn handler_started(&self) {
+        self.running.fetch_add(1, SeqCst);
+        self.load_changed.iter().for_each(Notify::notify_one);
+        if self.quota.as_ref().is_some_and(|quota| quota.unstarted.fetch_sub(1, SeqCst) == 1) {
+            self.inbox.wake();
+        }
+    }
+
+    pub(super) fn handler_ended(&self) {
+        self.count_down(&self.running);
+        self.load_changed.iter().for_each(Notify::notify_one);
+    }
+
+    pub(super) fn release(&self, slot: Slot) {
+        match slot {
+            Slot::None => {}
+            Slot::Reserved => self.release_unused(1),
+            Slot::Started => self.release_taken(1),
+        }
+    }
+
+    pub(super) fn message_settled(&self) {
+        if self.count_down(&self.unsettled) == self.most_unsettled() {
+            self.inbox.wake();
+        }
+    }
+
+    fn release_unused(&self, count: usize) {
+        self.release_taken(count);
+        if self.quota.as_ref().is_some_and(|quota| quota.unreserved.fetch_add(count, SeqCst) == 0) {
+            self.inbox.wake();
+        }
+    }
+
+    /// The fetch stage waits for slots only while there is none, so only the first to come free wakes it.
+    fn release_taken(&self, count: usize) {
+        if self.taken.fetch_sub(count, SeqCst) == self.concurrency {
+            self.inbox.wake();
+        }
+    }
+
+    /// Gives the count as it was.
+    fn count_down(&self, count: &AtomicUsize) -> usize {
+        let before = count.fetch_sub(1, SeqCst);
+        if before == 1 && self.claims_if_idle().is_some() {
+            self.idled.notify_waiters();
+        }
+        before
     }
 }
 
-impl Drop for Slot {
+/// Messages are on their way to a route until this is dropped.
+pub(super) struct Expectation(Arc<Slots>);
+
+impl Drop for Expectation {
     fn drop(&mut self) {
-        self.0.slots.release(&self.0.slots.running);
-        self.0.slots.note_load();
+        self.0.count_down(&self.0.expected);
     }
 }
 
-/// One message that is not settled yet.
-pub(super) struct Held(Arc<Station>);
+/// The slots of a claim. Those that its messages have not used come free when this is dropped.
+pub(super) struct Reservation {
+    expectation: Expectation,
+    unused: usize,
+}
 
-impl Held {
-    pub(super) fn message(station: &Arc<Station>) -> Self {
-        station.slots.held.fetch_add(1, SeqCst);
-        Self(station.clone())
-    }
-
-    pub(super) fn station(&self) -> &Arc<Station> {
-        &self.0
+impl Reservation {
+    /// Counts `messages` as unsettled, and gives each its slot, as far as there are any.
+    pub(super) fn fill(&mut self, messages: usize) -> impl Iterator<Item = Slot> + use<> {
+        self.expectation.0.unsettled.fetch_add(messages, SeqCst);
+        let used = messages.min(self.unused);
+        self.unused -= used;
+        (0..messages).map(move |place| if place < used { Slot::Reserved } else { Slot::None })
     }
 }
 
-impl Drop for Held {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.0.slots.release(&self.0.slots.held);
+        if self.unused > 0 {
+            self.expectation.0.release_unused(self.unused);
+        }
     }
 }
 
-/// A claim, from before it is sent until its messages are held.
-pub(super) struct Claiming<'a>(&'a Slots);
+/// Shared by the jobs of a scheduler's limited round while they have their slots. The round ends with the last.
+pub(super) struct RoundMember(pub Arc<Inbox>);
 
-impl<'a> Claiming<'a> {
-    pub(super) fn begin(slots: &'a Slots) -> Self {
-        slots.claims_in_flight.fetch_add(1, SeqCst);
-        slots.claims.fetch_add(1, SeqCst);
-        Self(slots)
-    }
-}
-
-impl Drop for Claiming<'_> {
+impl Drop for RoundMember {
     fn drop(&mut self) {
-        self.0.release(&self.0.claims_in_flight);
+        self.0.wake();
     }
 }

@@ -298,3 +298,38 @@ async fn a_broadcast_after_an_outage_waits_for_the_nodes_to_come_back() {
         assert!(rig.times().iter().all(|at| runs_at.contains(at)), "{:?}", rig.times());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_node_list_holds_up_no_other_message() {
+    let rig = Rig::new();
+    let (_worker, faults) = rig.start_faulty(rig.route()).await;
+    rig.send("fail once").await.unwrap();
+    rig.send("other").after(ms(3010)).await.unwrap();
+    faults.set_rate(Call::Nodes, Fault::Hang, 1.0);
+    rig.until(20_000).await;
+    assert_eq!((rig.times_of("other"), rig.times_of("fail once")), (vec![3010], vec![0, 3100]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_series_that_is_redefined_before_its_hand_off_is_not_delayed() {
+    let rig = Rig::new();
+    let _collector = rig.start_as("b", rig.route().scheduler(Ticker::every(DAY))).await;
+    let (_claimer, faults) = join_faulty(&rig, "a", rig.route().balancer(prefers("b"))).await;
+    rig.repeat("@every 10s", "old").await;
+    faults.script(Call::Settle, Fault::Delay(ms(100)), 1);
+    rig.until(10_050).await;
+    rig.repeat("@every 1h", "new").await;
+    rig.until(60_000).await;
+    assert_eq!((rig.times_of("new"), rig.attempts()), (vec![10_100], vec![1]));
+}
+
+#[test]
+fn a_worker_whose_runtime_ends_leaves_the_memory_stores_list() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let rig = Rig::new();
+    let first = runtime();
+    let worker = first.block_on(rig.start(rig.route()));
+    assert_eq!(first.block_on(rig.queue.nodes(&JOBS)).unwrap().len(), 1);
+    drop((first, worker));
+    assert_eq!(runtime().block_on(rig.queue.nodes(&JOBS)).unwrap(), []);
+}

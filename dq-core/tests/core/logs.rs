@@ -133,3 +133,35 @@ async fn a_propagator_that_panics_costs_a_send_only_its_context() {
     assert_eq!(Vec::from_iter(rig.get("a").await.unwrap().headers().iter()), [("tenant", "t")]);
     assert_logged(&[&["ERROR", "the propagator panicked", "no tracer"]]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_quarantine_says_why_once() {
+    let rig = Rig::new();
+    crate::quarantine::crash_twice(&rig, "takes 1000", 20).await;
+    let _worker = rig.start(rig.route()).await;
+    rig.until(59_999).await;
+    capture();
+    rig.until(100_000).await;
+    LOG.with_borrow_mut(|log| {
+        // The killed workers go on complaining about their store.
+        *log = log
+            .as_ref()
+            .map(|log| log.split_inclusive('\n').filter(|line| line.contains("topic=")).collect());
+    });
+    assert_logged(&[&["WARN", "vanished twice", "topic=jobs", "messages=19"]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_files_general_setting_that_beats_a_routes_own_draws_a_warning() {
+    let rig = Rig::new();
+    capture();
+    let file =
+        "concurrency = 64\nretries = 2\nlease = '9s'\nscheduler = 'precise'\n[topics.jobs]\nlease = '8s'";
+    let route = rig.route().concurrency(1).retries(2).lease(secs(7)).scheduler(Ticker::every(DAY));
+    let worker = rig.queue.worker().settings(toml::from_str(file).unwrap()).route(route);
+    let _worker = worker.start().await.unwrap();
+    assert_logged(&[
+        &["WARN", "topic=jobs", "setting=\"concurrency\"", "file=64", "route=1"],
+        &["WARN", "topic=jobs", "setting=\"scheduler\""],
+    ]);
+}

@@ -14,6 +14,8 @@ pub(crate) struct Tricks {
     pub claims: Vec<usize>,
     /// How long puts and settlements take.
     pub latency: Duration,
+    /// Puts and settlements wait for one of these, as for a connection.
+    pub connections: Option<Arc<tokio::sync::Semaphore>>,
     /// How far its clock has been set back. Meanwhile nothing is due.
     pub behind: Duration,
     /// A put that holds this id fails whole.
@@ -90,6 +92,9 @@ impl Tampered {
         call: impl FnOnce(Vec<E>) -> F,
     ) -> Reply<Vec<T>> {
         let Tricks { latency, locked, forgets_answers, .. } = *self.tricks.lock();
+        let connections = self.tricks.lock().connections.clone();
+        let _connection =
+            futures::future::OptionFuture::from(connections.as_ref().map(|all| all.acquire())).await;
         if !latency.is_zero() {
             tokio::time::sleep(latency).await;
         }

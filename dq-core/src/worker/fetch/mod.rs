@@ -1,0 +1,295 @@
+//! The first stage: claiming messages when the [`planner`] says so.
+//!
+//! One claim is in flight at a time, and this stage waits for no other call. Under a backlog it sends the next claim
+//! before it dispatches the last one's messages, so that the store and the handlers work at the same time.
+
+mod pacing;
+mod planner;
+mod timer;
+mod watcher;
+
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures::future::{OptionFuture, maybe_done};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use self::pacing::ClaimReport;
+pub(super) use self::planner::PlannerConfig;
+use self::planner::{Plan, Planner, Situation};
+use self::timer::sleep_finely_until;
+pub(super) use self::watcher::{Polling, Watcher};
+use super::cluster::{Membership, OLDEST_VIEW};
+use super::counters::Counters;
+use super::dispatch::{Collect, Dispatcher, Suspects, hand_back};
+use super::inbox::{Inbox, Mark};
+use super::settle::{Claimed, Job, Settler};
+use super::slots::{RoundMember, Slots};
+use crate::client::Client;
+use crate::store::{Claim, MAX_BATCH, Scope, Timed, Timestamp};
+use crate::yielding::yield_while_growing;
+use crate::{NodeId, Scheduler, TopicName};
+
+const BETWEEN_LAST_CLAIMS: Duration = Duration::from_millis(50);
+
+/// Makes a route's claims.
+pub(super) struct Claimer {
+    pub client: Arc<Client>,
+    pub topic: TopicName,
+    pub lease: Duration,
+    pub settler: Arc<Settler>,
+    pub slots: Arc<Slots>,
+    pub counters: Arc<Counters>,
+}
+
+/// A claim's messages, and what else its answer said.
+struct Answer {
+    jobs: Vec<Box<Job>>,
+    now: Timestamp,
+    next: Option<Timestamp>,
+    mark: Mark,
+    is_full: bool,
+}
+
+impl Claimer {
+    fn request(&self, node: &NodeId, scope: Scope, limit: usize) -> Claim {
+        Claim::new(node.clone(), self.client.entropy.token(), limit, self.lease).with_scope(scope)
+    }
+
+    /// Reserves `slots` for the claim's messages at once. `None` if the claim fails.
+    async fn claim(&self, request: Claim, slots: usize, round: Option<Arc<RoundMember>>) -> Option<Answer> {
+        let (slots, sent) = (self.slots.reserve(slots), Instant::now());
+        let reply = self.client.once("claim", |store| store.claim(&self.topic, &request)).await;
+        self.counters.claim_ended(reply.as_ref().err());
+        let Timed { now, value } = reply.ok()?;
+        let (is_full, mark) =
+            (request.is_filled_by(&value.records), Mark { due: value.mark, tiebreak: value.tiebreak });
+        let claimed = Claimed { records: value.records, token: request.token, sent, now, slots, round };
+        Some(Answer { jobs: self.settler.open(claimed), now, next: value.next, mark, is_full })
+    }
+
+    /// Claims all that is assigned to `node`, without slots. Also says whether every claim was answered.
+    async fn claim_all_of(&self, node: &NodeId) -> (Vec<Box<Job>>, bool) {
+        let mut jobs = Vec::new();
+        while let Some(answer) = self.claim(self.request(node, Scope::Assigned, MAX_BATCH), 0, None).await {
+            jobs.extend(answer.jobs);
+            if !answer.is_full {
+                return (jobs, true);
+            }
+        }
+        (jobs, false)
+    }
+}
+
+/// How the fetch stage suits its store.
+#[derive(Clone, Copy)]
+pub(super) struct Tuning {
+    /// The store's clock is real, so tokio's timer is too coarse for it.
+    pub needs_fine_timer: bool,
+    /// Calls cost the store something, so resting to save some is worth a little lateness.
+    pub saves_calls: bool,
+}
+
+pub(super) struct Fetcher {
+    planner: Planner,
+    claimer: Claimer,
+    tuning: Tuning,
+    inbox: Arc<Inbox>,
+    membership: Arc<Membership>,
+    suspects: Arc<Suspects>,
+    dispatcher: Dispatcher,
+    /// The last claim's jobs, if they wait for the next claim to leave.
+    undispatched: Vec<Box<Job>>,
+    round: Weak<RoundMember>,
+}
+
+impl Fetcher {
+    pub(super) fn new(
+        (scheduler, config): (Box<dyn Scheduler>, PlannerConfig),
+        claimer: Claimer,
+        tuning: Tuning,
+        inbox: Arc<Inbox>,
+        membership: Arc<Membership>,
+        suspects: Arc<Suspects>,
+        dispatcher: Dispatcher,
+    ) -> Self {
+        let (planner, undispatched, round) =
+            (Planner::new(scheduler, config, Instant::now()), Vec::new(), Weak::new());
+        Self { planner, claimer, tuning, inbox, membership, suspects, dispatcher, undispatched, round }
+    }
+
+    /// Claims until `stopping`, or until the route's quota is used up. That cuts waits short, but never a claim in
+    /// flight, whose messages would wait out their lease.
+    pub(super) async fn run(&mut self, stopping: &CancellationToken) {
+        let (settler, suspects) = (self.claimer.settler.clone(), self.suspects.clone());
+        while !stopping.is_cancelled() && !self.claimer.slots.is_quota_used_up() {
+            // Made before the checks, so that no change between a check and the wait is missed.
+            let (settled, suspect_left) = (settler.progress(), suspects.one_left());
+            let is_behind = settler.is_behind();
+            let free_slots = if is_behind { 0 } else { self.claimer.slots.free() };
+
+            let (retry_at, now) = (self.planner.retry_at(), Instant::now());
+            let collect_at = match suspects.to_collect(free_slots) {
+                Collect::Later(at) => at,
+                _ if retry_at > now => Some(retry_at),
+                collect => {
+                    self.collect_suspects(collect).await;
+                    continue;
+                }
+            };
+            let plan = self.plan(now, free_slots);
+            // Dispatching first frees slots for a claim that would otherwise be small.
+            let is_full_claim = matches!(plan, Plan::Claim { limit, .. } if limit <= free_slots);
+            if !is_full_claim && self.dispatch_last_claim() {
+                continue;
+            }
+            let wake_at = match plan {
+                Plan::Claim { scope, limit, in_limited_round } => {
+                    self.claim(scope, limit, in_limited_round).await;
+                    continue;
+                }
+                Plan::WaitUntil { at, is_exact } => Some((at, is_exact && self.tuning.needs_fine_timer)),
+                Plan::Wait => None,
+            };
+            let timer = wake_at.map(|(at, is_fine)| async move {
+                if is_fine { sleep_finely_until(at).await } else { sleep_until(at).await }
+            });
+            tokio::select! {
+                biased;
+                Some(()) = OptionFuture::from(timer) => {}
+                () = self.inbox.woken() => {}
+                () = settled, if is_behind => {}
+                () = suspect_left, if suspects.are_waiting() => {}
+                Some(()) = OptionFuture::from(collect_at.map(sleep_until)) => {}
+                () = stopping.cancelled() => {}
+            }
+        }
+        self.dispatch_last_claim();
+    }
+
+    fn plan(&mut self, now: Instant, free_slots: usize) -> Plan {
+        // Read before the news, since a job posts its news before it leaves its round.
+        let is_round_running = self.round.strong_count() > 0;
+        self.planner.hear(self.inbox.take(self.planner.earliest_due()));
+        let clock = &self.claimer.client.clock;
+        // The first safety poll tells the store's time.
+        let Some(store_now) = clock.at(now) else { return Plan::Wait };
+        self.planner.plan(&Situation { now, store_now, lead: clock.lead(), free_slots, is_round_running })
+    }
+
+    /// Says whether there was anything to dispatch.
+    fn dispatch_last_claim(&mut self) -> bool {
+        let jobs = std::mem::take(&mut self.undispatched);
+        let any = !jobs.is_empty();
+        if any {
+            self.dispatcher.dispatch(jobs);
+        }
+        any
+    }
+
+    async fn claim(&mut self, scope: Scope, limit: usize, in_limited_round: bool) {
+        // Lets handlers that are about to end do so. Otherwise claims under a backlog alternate between tiny and large.
+        let slots = &self.claimer.slots;
+        let free = yield_while_growing(8, || slots.free(), |free| free >= limit || slots.taken() == 0).await;
+        let limit = limit.min(free);
+        self.planner.hear(self.inbox.take(self.planner.earliest_due()));
+        let Mark { due, tiebreak } = if scope == Scope::All { self.planner.mark() } else { Mark::default() };
+        let request = self.claimer.request(self.membership.local().id(), scope, limit);
+        let round = in_limited_round.then(|| self.round_member());
+
+        let sent = Instant::now();
+        let answer = {
+            let mut claim = pin!(maybe_done(self.claimer.claim(
+                request.with_mark(due).with_tiebreak(tiebreak),
+                limit,
+                round
+            )));
+            if !self.undispatched.is_empty() {
+                let _ = futures::poll!(&mut claim);
+                self.dispatcher.dispatch(std::mem::take(&mut self.undispatched));
+            }
+            (&mut claim).await;
+            claim.take_output().flatten()
+        };
+        let now = Instant::now();
+        let Some(answer) = answer else { return self.planner.failed(now) };
+        match scope {
+            Scope::All => self.planner.claimed(now, answer.mark, &self.report(&answer, now - sent)),
+            Scope::Assigned => self.planner.collected(answer.is_full),
+        }
+        self.undispatched = answer.jobs;
+        if !answer.is_full {
+            self.dispatch_last_claim();
+        }
+    }
+
+    fn round_member(&mut self) -> Arc<RoundMember> {
+        let member = self.round.upgrade().unwrap_or_else(|| Arc::new(RoundMember(self.inbox.clone())));
+        self.round = Arc::downgrade(&member);
+        member
+    }
+
+    fn report(&self, answer: &Answer, round_trip: Duration) -> ClaimReport {
+        let has_rivals = self.tuning.saves_calls && self.membership.may_have_peers();
+        ClaimReport {
+            now: answer.now,
+            next: answer.next,
+            taken: answer.jobs.len(),
+            oldest: answer.jobs.iter().filter(|job| !job.progress.handed_off).map(|job| job.due).min(),
+            round_trip,
+            rivalry: has_rivals.then(|| self.claimer.client.entropy.fraction()),
+            hands_off: has_rivals && self.dispatcher.may_hand_off(&answer.jobs),
+            settlements_fail: self.claimer.settler.is_failing(),
+        }
+    }
+
+    async fn collect_suspects(&mut self, collect: Collect) {
+        // That may change what there is to collect.
+        if self.dispatch_last_claim() {
+            return;
+        }
+        let (claimer, assignee) = (&self.claimer, self.suspects.assignee());
+        let (jobs, is_answered) = match collect {
+            Collect::ToRun(limit) => {
+                let request = claimer.request(assignee, Scope::Assigned, limit.min(MAX_BATCH));
+                let answer = claimer.claim(request, limit.min(MAX_BATCH), None).await;
+                answer.map_or((Vec::new(), false), |answer| (answer.jobs, true))
+            }
+            Collect::ToRenew | Collect::Later(_) => claimer.claim_all_of(assignee).await,
+        };
+        match (is_answered, collect) {
+            (false, _) => self.planner.failed(Instant::now()),
+            (true, _) if jobs.is_empty() => self.suspects.note_none_left(),
+            (true, Collect::ToRenew) => self.suspects.note_renewal(),
+            (true, _) => {}
+        }
+        self.dispatcher.dispatch(jobs);
+    }
+
+    /// Once the route claims no more, lets other workers have the suspects that wait for it.
+    pub(super) async fn give_back_suspects(&mut self) {
+        while !self.suspects.are_all_assigned() {
+            self.inbox.woken().await;
+        }
+        if self.suspects.are_waiting() {
+            hand_back(self.claimer.claim_all_of(self.suspects.assignee()).await.0);
+            self.suspects.note_none_left();
+        }
+    }
+
+    /// Others hand messages to a node that has left until they renew their views. Those would wait out their assignment.
+    pub(super) async fn give_back_late_hand_offs(&mut self) {
+        let last_claim = Instant::now() + OLDEST_VIEW + BETWEEN_LAST_CLAIMS;
+        loop {
+            let sent = Instant::now();
+            let (jobs, is_answered) = self.claimer.claim_all_of(self.membership.local().id()).await;
+            hand_back(jobs);
+            if !is_answered || sent >= last_claim {
+                return;
+            }
+            sleep(BETWEEN_LAST_CLAIMS).await;
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Building one route's stages, and starting their tasks.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::cluster::{Broadcaster, Membership, Placer, Presence};
+use super::counters::Counters;
+use super::dispatch::{Dispatcher, Quarantine, Suspects};
+use super::execute::{Executor, Limits};
+use super::fetch::{Claimer, Fetcher, PlannerConfig, Polling, Tuning, Watcher};
+use super::inbox::Inbox;
+use super::settle::{Leases, RedefinedSeries, Settler};
+use super::slots::Slots;
+use super::stop::Stop;
+use crate::handler::{FinalHandler, Handlers, Origin};
+use crate::settings::{RouteConfig, WorkerConfig};
+use crate::store::Capabilities;
+use crate::{LoadBalancer, Node, Queue, Scheduler, TopicName};
+
+/// A route with all its settings resolved.
+pub(super) struct ResolvedRoute {
+    pub topic: TopicName,
+    pub config: RouteConfig,
+    pub handlers: Handlers,
+    pub on_final: Option<FinalHandler>,
+    pub scheduler: Box<dyn Scheduler>,
+    pub balancer: Option<Box<dyn LoadBalancer>>,
+    pub quota: Option<usize>,
+}
+
+/// What a store's capabilities mean for each stage. Nothing else in a worker reads them.
+struct StoreProfile {
+    polling: Polling,
+    presence: Presence,
+    tuning: Tuning,
+    knows_every_due_time: bool,
+    /// Without hints, a route's own retries, segments and occurrences would wait for the next safety poll.
+    must_announce_own_waits: bool,
+}
+
+impl StoreProfile {
+    fn new(Capabilities { hints, lossless, tokio_clock }: Capabilities, config: &WorkerConfig) -> Self {
+        let (polling, presence) = match lossless {
+            true => (Polling::OnDemand(config.poll_interval), Presence::UntilLeft),
+            false => (Polling::Every(config.poll_interval), Presence::Heartbeat(config.heartbeat)),
+        };
+        Self {
+            polling,
+            presence: if config.standalone { Presence::Standalone } else { presence },
+            tuning: Tuning { needs_fine_timer: !tokio_clock, saves_calls: !lossless },
+            knows_every_due_time: lossless,
+            must_announce_own_waits: !hints,
+        }
+    }
+}
+
+/// Starts the pipelines of one worker.
+pub(super) struct Launcher {
+    queue: Queue,
+    node: Node,
+    config: WorkerConfig,
+    profile: StoreProfile,
+    quarantine: Arc<Quarantine>,
+    pub stop: Stop,
+    pub idled: Arc<Notify>,
+    /// The tasks that end by themselves once the worker is stopping.
+    pub tasks: TaskTracker,
+}
+
+/// A running route, as its worker sees it.
+pub(super) struct Pipeline {
+    pub topic: TopicName,
+    pub slots: Arc<Slots>,
+    pub counters: Arc<Counters>,
+    pub settler: Arc<Settler>,
+    watcher: Arc<Watcher>,
+    /// Cancelled when the route claims no more.
+    done: CancellationToken,
+}
+
+impl Launcher {
+    pub(super) fn new(queue: Queue, node: Node, config: WorkerConfig) -> Self {
+        let profile = StoreProfile::new(queue.client().store.capabilities(), &config);
+        let (quarantine, stop, idled, tasks) = Default::default();
+        Self { queue, node, config, profile, quarantine, stop, idled, tasks }
+    }
+
+    /// Builds the stages, from the last to the first. The future tries to join the node list, and gives the call that
+    /// starts their tasks.
+    pub(super) fn build(
+        &self,
+        route: ResolvedRoute,
+    ) -> (Pipeline, impl Future<Output = impl FnOnce() + use<>> + use<>) {
+        let Self { queue, config: worker, profile, stop, .. } = self;
+        let ResolvedRoute { topic, config, handlers, on_final, scheduler, balancer, quota } = route;
+        let RouteConfig { concurrency, lease, timeout, batch_limit, policy } = config;
+        let node = self.node.clone().with_capacity(concurrency);
+        let (client, outboxes) = (queue.client(), queue.outboxes());
+
+        let (inbox, counters) = (Arc::new(Inbox::default()), Arc::new(Counters::new(&topic)));
+        let slots =
+            Arc::new(Slots::new(concurrency, quota, balancer.is_some(), inbox.clone(), self.idled.clone()));
+
+        let series = RedefinedSeries {
+            client: client.clone(),
+            outboxes: outboxes.clone(),
+            topic: topic.clone(),
+            max_payload: queue.max_payload(),
+        };
+        let leases = Leases::new(series.clone(), lease, counters.clone());
+        let settler = Settler::new(
+            (series, leases.clone()),
+            (node.id().clone(), policy.clone()),
+            slots.clone(),
+            counters.clone(),
+            profile.must_announce_own_waits.then(|| inbox.clone()),
+            stop.clone(),
+        );
+
+        let executor = Executor::new(
+            Origin {
+                queue: queue.clone(),
+                topic: topic.clone(),
+                node: node.clone(),
+                stopping: stop.stopping.clone(),
+            },
+            (handlers, on_final),
+            Limits { timeout, aborting: stop.aborting.clone(), hand_back: worker.hand_back },
+            settler.clone(),
+            slots.clone(),
+            counters.clone(),
+        );
+
+        let address = || (client.clone(), topic.clone());
+        let membership =
+            Membership::new(address(), node.clone(), profile.presence, slots.clone(), counters.clone());
+        let placer = Placer::new(address(), membership.clone(), balancer, worker.assignment);
+        let broadcaster = Broadcaster {
+            client: client.clone(),
+            outboxes: outboxes.clone(),
+            topic: topic.clone(),
+            membership: membership.clone(),
+            assignment: worker.assignment,
+            inbox: inbox.clone(),
+        };
+
+        let suspects = Suspects::new(
+            self.quarantine.clone(),
+            (topic.clone(), node.id()),
+            (policy.clone(), lease),
+            slots.clone(),
+            inbox.clone(),
+        );
+        let cluster = (membership.clone(), placer, broadcaster);
+        let (dispatcher, cluster_task) =
+            Dispatcher::new(policy, cluster, suspects.clone(), executor, stop.stopping.clone());
+
+        let watcher = Arc::new(Watcher {
+            client: client.clone(),
+            topic: topic.clone(),
+            node: node.id().clone(),
+            lease,
+            polling: profile.polling,
+            inbox: inbox.clone(),
+            counters: counters.clone(),
+        });
+        let claimer = Claimer {
+            client: client.clone(),
+            topic: topic.clone(),
+            lease,
+            settler: settler.clone(),
+            slots: slots.clone(),
+            counters: counters.clone(),
+        };
+        let knows_every_due_time = profile.knows_every_due_time;
+        let planning = (
+            scheduler,
+            PlannerConfig { topic: topic.clone(), concurrency, batch_limit, knows_every_due_time },
+        );
+        let mut fetcher =
+            Fetcher::new(planning, claimer, profile.tuning, inbox, membership.clone(), suspects, dispatcher);
+
+        let done = stop.stopping.child_token();
+        let pipeline =
+            Pipeline { topic, slots, counters, settler, watcher: watcher.clone(), done: done.clone() };
+        let (stop, tasks) = (stop.clone(), self.tasks.clone());
+        let join = async move {
+            let listing = membership.join().await;
+            move || {
+                tokio::spawn(done.clone().run_until_cancelled_owned(watcher.run()));
+                tokio::spawn(stop.stopped.clone().run_until_cancelled_owned(leases.keep_extending()));
+                tokio::spawn(cluster_task);
+                let heartbeats = listing.map(|listing| tasks.spawn(listing.renew_until(done.clone())));
+                tasks.spawn(async move {
+                    fetcher.run(&stop.stopping).await;
+                    done.cancel();
+                    let give_back = async {
+                        fetcher.give_back_suspects().await;
+                        if let Some(heartbeats) = heartbeats
+                            && heartbeats.await.unwrap_or(false)
+                        {
+                            fetcher.give_back_late_hand_offs().await;
+                        }
+                    };
+                    stop.stopped.run_until_cancelled(give_back).await;
+                });
+            }
+        };
+        (pipeline, join)
+    }
+}
+
+/// Asks the store about each route that still claims.
+pub(super) async fn nothing_is_due(pipelines: &[Pipeline]) -> bool {
+    for pipeline in pipelines.iter().filter(|pipeline| !pipeline.done.is_cancelled()) {
+        if !pipeline.watcher.is_nothing_due().await {
+            return false;
+        }
+    }
+    true
+}

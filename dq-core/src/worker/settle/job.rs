@@ -1,0 +1,425 @@
+//! A claimed message, from its claim until the store has answered its settlement.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::futures::Notified;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::lease::{Lease, Leases};
+use super::results::Results;
+use super::series::RedefinedSeries;
+use crate::client::{Answered, Client, Waiter};
+use crate::handler::LeaseWatch;
+use crate::hash::stable_hash;
+use crate::message::{Envelope, Model, Progress};
+use crate::policy::{Case, Decision, Effect, Ending, FINAL_DELIVERIES, Policy, decide};
+use crate::store::{
+    Action, Bytes, ParkedCopy, Record, Settled, Settlement, Stamp, StoreError, Timestamp, Token, When,
+};
+use crate::wire::{self, Unreadable, encode_state};
+use crate::worker::counters::Counters;
+use crate::worker::inbox::{Inbox, News};
+use crate::worker::slots::{Reservation, RoundMember, Slot, Slots};
+use crate::worker::stop::Stop;
+use crate::{Error, Id, NodeId, Result, TopicName};
+
+/// A shorter lease might end while its acknowledgement waits for others.
+const ROOMY_LEASE: Duration = Duration::from_secs(1);
+
+/// A claim's answer.
+pub(in crate::worker) struct Claimed {
+    pub records: Vec<Record>,
+    pub token: Token,
+    pub sent: Instant,
+    /// The store's time.
+    pub now: Timestamp,
+    pub slots: Reservation,
+    pub round: Option<Arc<RoundMember>>,
+}
+
+/// Ends when the store has answered a settlement.
+pub(in crate::worker) type Confirmation = oneshot::Receiver<Result<()>>;
+
+/// Makes a route's jobs, and sends their settlements.
+pub(in crate::worker) struct Settler {
+    client: Arc<Client>,
+    topic: TopicName,
+    node: NodeId,
+    policy: Policy,
+    series: RedefinedSeries,
+    leases: Arc<Leases>,
+    results: Results<PendingResult>,
+    slots: Arc<Slots>,
+    counters: Arc<Counters>,
+    /// Where to announce retries, segments and occurrences, if the store sends no hints for them.
+    inbox: Option<Arc<Inbox>>,
+    stop: Stop,
+}
+
+impl Settler {
+    pub(in crate::worker) fn new(
+        (series, leases): (RedefinedSeries, Arc<Leases>),
+        (node, policy): (NodeId, Policy),
+        slots: Arc<Slots>,
+        counters: Arc<Counters>,
+        inbox: Option<Arc<Inbox>>,
+        stop: Stop,
+    ) -> Arc<Self> {
+        let (client, topic) = (series.client.clone(), series.topic.clone());
+        let results = Results::new(&client, &topic, leases.length(), stop.stopped.clone());
+        Arc::new(Self { client, topic, node, policy, series, leases, results, slots, counters, inbox, stop })
+    }
+
+    /// Makes a job of each claimed record. Its lease is extended from now on.
+    pub(in crate::worker) fn open(self: &Arc<Self>, claimed: Claimed) -> Vec<Box<Job>> {
+        let Claimed { records, token, sent, now, mut slots, round } = claimed;
+        let lease_end = sent + self.leases.length();
+        let open = |(slot, record): (Slot, Record)| {
+            let (envelope, mut progress) = wire::open(&record, self.series.max_payload);
+            let lost_a_holder = record.claims > 1 || progress.predecessor.is_some();
+            progress.count_vanished(record.claims.saturating_sub(1));
+            let (envelope, unreadable) = match envelope {
+                Ok(envelope) => (envelope, None),
+                Err(problem) => (Envelope::default(), Some(problem)),
+            };
+            let is_series = matches!(envelope.model, Model::Recurring(_)) && !progress.detached;
+            Box::new(Job {
+                body_len: record.body.len(),
+                body: if envelope.model == Model::Everywhere { record.body } else { Bytes::new() },
+                envelope,
+                unreadable,
+                progress,
+                stamp: record.stamp,
+                due: record.due,
+                claimed_at: now,
+                lost_a_holder,
+                until_settled: None,
+                lease: Arc::new(Lease::new(record.id, token, is_series, lease_end)),
+                slot,
+                round: round.clone(),
+                settler: self.clone(),
+            })
+        };
+        let jobs: Vec<_> = slots.fill(records.len()).zip(records).map(open).collect();
+        if !jobs.is_empty() {
+            self.leases.add(jobs.iter().map(|job| job.lease.clone()));
+        }
+        jobs
+    }
+
+    /// Whether results have waited so long that nothing more should be claimed until there is [progress](Self::progress).
+    pub(in crate::worker) fn is_behind(&self) -> bool {
+        self.results.are_behind()
+    }
+
+    pub(in crate::worker) fn progress(&self) -> Notified<'_> {
+        self.results.progress()
+    }
+
+    /// Whether the latest result was given up on.
+    pub(in crate::worker) fn is_failing(&self) -> bool {
+        self.results.are_failing()
+    }
+
+    pub(in crate::worker) fn error(&self) -> Option<StoreError> {
+        self.results.error()
+    }
+
+    /// Waits for a settlement's answer, unless the store is silent for its timeout. The settlement goes on either way.
+    pub(in crate::worker) async fn confirmed(&self, confirmation: Confirmation) -> Result<()> {
+        self.results.wait(confirmation).await?.unwrap_or(Err(Error::LeaseLost))
+    }
+
+    pub(in crate::worker) fn stop_repeating(&self) {
+        self.results.stop_repeating();
+        self.leases.stop_repeating();
+    }
+}
+
+/// A claimed message. It ends in [`settle`](Self::settle) or [`assign`](Self::assign). If it is dropped instead, the
+/// message waits for its lease to end.
+pub(in crate::worker) struct Job {
+    /// The default if it is unreadable.
+    pub envelope: Envelope,
+    pub unreadable: Option<Unreadable>,
+    pub progress: Progress,
+    pub stamp: Stamp,
+    /// The body as stored. Only an `everywhere` broadcast keeps it, for its copies.
+    pub body: Bytes,
+    pub due: Timestamp,
+    pub claimed_at: Timestamp,
+    /// Its last holder vanished, so it is late already.
+    pub lost_a_holder: bool,
+    /// An earlier stage's guard, which is dropped when the store has answered.
+    pub until_settled: Option<Box<dyn Send + Sync>>,
+    body_len: usize,
+    lease: Arc<Lease>,
+    slot: Slot,
+    round: Option<Arc<RoundMember>>,
+    settler: Arc<Settler>,
+}
+
+impl Job {
+    /// The id that users know it by.
+    pub(in crate::worker) fn id(&self) -> &Id {
+        self.progress.origin.as_ref().unwrap_or(&self.lease.id)
+    }
+
+    pub(in crate::worker) fn lease(&self) -> Arc<dyn LeaseWatch> {
+        self.lease.clone()
+    }
+
+    pub(in crate::worker) fn is_lease_lost(&self) -> bool {
+        self.lease.is_lost()
+    }
+
+    /// Whether its handler has learnt that the lease is lost.
+    pub(in crate::worker) fn was_told_of_loss(&self) -> bool {
+        self.lease.was_told()
+    }
+
+    pub(in crate::worker) fn has_slot(&self) -> bool {
+        self.slot != Slot::None
+    }
+
+    /// Uses its slot for a handler, which counts against the route's quota.
+    pub(in crate::worker) fn start(&mut self) {
+        self.slot = Slot::Started;
+    }
+
+    /// Has [`decide`] say what becomes of the message, and tells the store.
+    pub(in crate::worker) fn settle(self: Box<Self>, ending: Ending) {
+        self.settle_for(ending, None);
+    }
+
+    pub(in crate::worker) fn settle_and_confirm(self: Box<Self>, ending: Ending) -> Confirmation {
+        let (sender, confirmation) = oneshot::channel();
+        self.settle_for(ending, Some(sender));
+        confirmation
+    }
+
+    /// Has the store keep the message for `node`, for `lease`. Nothing is counted against it, even if that ends.
+    pub(in crate::worker) fn assign(
+        self: Box<Self>,
+        node: NodeId,
+        lease: Duration,
+        effect: Effect,
+    ) -> Confirmation {
+        let (sender, confirmation) = oneshot::channel();
+        let action = Action::Assign { node, lease, state: encode_state(&self.progress) };
+        let settlement = Settlement::new(self.lease.id.clone(), self.lease.token, action).with_hand_off(true);
+        let if_redefined = self.lease.is_series.then(|| Box::new(Ending::HandedBack));
+        self.submit(settlement, effect, None, if_redefined, Some(sender));
+        confirmation
+    }
+
+    fn settle_for(self: Box<Self>, ending: Ending, confirm: Option<oneshot::Sender<Result<()>>>) {
+        let if_redefined = self.lease.is_series.then(|| Box::new(ending.clone()));
+        let Decision { effect, next, park } = self.decide(&self.envelope.model, ending);
+        let action = match &next {
+            Some((due, progress)) => Action::Wait { due: *due, state: encode_state(progress) },
+            None => Action::Remove,
+        };
+        let mut settlement = Settlement::new(self.lease.id.clone(), self.lease.token, action);
+        let park = park.map(|copy| Progress { origin: Some(self.id().clone()), ..copy });
+        settlement.park = park.as_ref().map(|copy| self.parked_copy(copy));
+        let details = park.or(next.filter(|_| effect != Effect::Done).map(|(_, progress)| progress));
+        self.submit(settlement, effect, details.map(Box::new), if_redefined, confirm);
+    }
+
+    fn decide(&self, model: &Model, ending: Ending) -> Decision {
+        let Settler { client, node, policy, .. } = &*self.settler;
+        // The usual ending needs no time, and reading the clock takes a lock that all handlers share.
+        let now =
+            if ending == Ending::Done { self.claimed_at } else { client.clock.now().unwrap_or_default() };
+        let (due, claimed_at, progress) = (self.due, self.claimed_at, self.progress.clone());
+        decide(Case { model, progress, due, claimed_at, now, node, policy }, ending, || {
+            client.entropy.fraction()
+        })
+    }
+
+    /// A series keeps only its latest failure, so its key is always the same.
+    fn parked_copy(&self, copy: &Progress) -> ParkedCopy {
+        let entropy = &self.settler.client.entropy;
+        let key = match self.lease.is_series {
+            true => Id::trusted(&format!("series-{:016x}", stable_hash(&[self.id().as_str()]))),
+            false => entropy.id(),
+        };
+        ParkedCopy::new(key, entropy.stamp(), encode_state(copy))
+    }
+
+    fn submit(
+        mut self: Box<Self>,
+        settlement: Settlement,
+        effect: Effect,
+        details: Option<Box<Progress>>,
+        if_redefined: Option<Box<Ending>>,
+        confirm: Option<oneshot::Sender<Result<()>>>,
+    ) {
+        let settler = self.settler.clone();
+        if self.lease.was_told() {
+            settler.leases.note_loss(&self.lease);
+        }
+        let lease_end = self.lease.release();
+        let next_due = if let Action::Wait { due, .. } = settlement.action { Some(due) } else { None };
+        let can_wait = (effect, next_due) == (Effect::Done, None)
+            && confirm.is_none()
+            && self.until_settled.is_none()
+            && settler.leases.length() >= ROOMY_LEASE;
+        // Redis rewrites a body to change its state, and Postgres deletes a large one chunk by chunk.
+        let stored_bytes = self.body_len * (1 + usize::from(settlement.park.is_some() && next_due.is_some()));
+        (self.envelope.payload, self.body) = Default::default();
+        let (slot, round) = (std::mem::replace(&mut self.slot, Slot::None), self.round.take());
+
+        let pending = PendingResult {
+            job: self,
+            effect,
+            next_due,
+            can_wait,
+            stored_bytes,
+            details,
+            if_redefined,
+            confirm,
+        };
+        settler.results.submit(settlement, pending, lease_end);
+        settler.slots.release(slot);
+        drop(round);
+    }
+
+    /// What `ending` means for the series that has replaced this job's.
+    fn decide_again(&self, model: &Model, ending: &Ending) -> Option<(When, Progress)> {
+        let decision = self.decide(model, ending.clone());
+        let Some(mut failed) = decision.park else { return decision.next };
+        // Only a lease can park. This has whoever claims it next do so, without a final handler.
+        failed.detached = false;
+        failed.given_up.iter_mut().for_each(|given_up| given_up.vanished = FINAL_DELIVERIES);
+        Some((When::At(self.due), failed))
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.lease.release();
+        self.until_settled = None;
+        self.settler.slots.release(self.slot);
+        self.settler.slots.message_settled();
+    }
+}
+
+/// A job whose settlement awaits the store's answer.
+struct PendingResult {
+    job: Box<Job>,
+    effect: Effect,
+    next_due: Option<When>,
+    /// It is a plain acknowledgement that nothing awaits, with plenty of its lease left.
+    can_wait: bool,
+    stored_bytes: usize,
+    /// What to log, for anything but plain success.
+    details: Option<Box<Progress>>,
+    /// For an occurrence: what to apply to its series if that turns out to have been redefined.
+    if_redefined: Option<Box<Ending>>,
+    confirm: Option<oneshot::Sender<Result<()>>>,
+}
+
+impl Waiter<Settlement> for PendingResult {
+    fn finish(mut self, result: Result<Answered<Settled>, StoreError>) {
+        match (result, self.if_redefined.take()) {
+            (Ok(Answered { answer: Settled::Stale, repeated }), Some(ending)) => {
+                tokio::spawn(async move {
+                    let job = &self.job;
+                    let decide = |model: &Model, _| job.decide_again(model, &ending);
+                    let answer = job.settler.series.change(&job.lease.id, job.lease.token, decide).await;
+                    if self.effect == Effect::HandedOff {
+                        (self.effect, self.next_due) = (Effect::Deferred, Some(When::At(self.job.due)));
+                    }
+                    self.record(answer.map(|answer| Answered { answer, repeated }));
+                });
+            }
+            (result, _) => self.record(result),
+        }
+    }
+
+    fn can_wait(&self) -> bool {
+        self.can_wait
+    }
+
+    fn stored_bytes(&self) -> usize {
+        self.stored_bytes
+    }
+}
+
+impl PendingResult {
+    fn record(self, result: Result<Answered<Settled>, StoreError>) {
+        let Settler { topic, leases, results, counters, .. } = &*self.job.settler;
+        let id = &self.job.lease.id;
+        match &result {
+            Ok(_) => results.note_answer(),
+            Err(error) => results.note_failure(error),
+        }
+        let result = match result {
+            Ok(Answered { answer: Settled::Applied, .. }) => {
+                self.applied();
+                Ok(())
+            }
+            Ok(Answered { repeated: true, .. }) => {
+                counters.unconfirmed.add_one();
+                tracing::debug!(%topic, %id, "settlement unconfirmed: the reply to its first attempt was lost");
+                let why = "unconfirmed: the store's first reply was lost, and the lease is gone";
+                Err(StoreError::interrupted(why).into())
+            }
+            Ok(_) => {
+                leases.note_loss(&self.job.lease);
+                Err(Error::LeaseLost)
+            }
+            Err(error) => {
+                counters.unconfirmed.add_one();
+                tracing::debug!(%topic, %id, "settlement failed: the message is due again when its lease ends");
+                Err(error.into())
+            }
+        };
+        if let Some(confirm) = self.confirm {
+            let _ = confirm.send(result);
+        }
+    }
+
+    fn applied(&self) {
+        let Settler { client, counters, inbox, stop, .. } = &*self.job.settler;
+        counters.settled(self.effect);
+        if self.effect == Effect::HandedBack && stop.stopping.is_cancelled() {
+            counters.handed_back_at_shutdown.add_one();
+        }
+        if let Some((inbox, due)) = inbox.as_ref().zip(self.next_due) {
+            inbox.post(News::due_at(due.resolve(client.clock.now().unwrap_or_default())));
+        }
+        self.log();
+    }
+
+    fn log(&self) {
+        let (topic, id, outcome) = (&self.job.settler.topic, &self.job.lease.id, self.effect.name());
+        let Some(progress) = self.details.as_deref() else {
+            return tracing::debug!(%topic, %id, outcome, "settled");
+        };
+        // Errors are logged as `Debug`, which escapes what a terminal would obey.
+        let error = progress.last_error.as_deref().map(tracing::field::debug);
+        let reason = progress.given_up.map(|given_up| tracing::field::display(given_up.reason));
+        let delay = self.next_due.and_then(|due| {
+            if let When::After(delay) = due { Some(tracing::field::debug(delay)) } else { None }
+        });
+        let attempt = progress.attempt();
+        match self.effect {
+            Effect::Retried => {
+                tracing::warn!(%topic, %id, attempt = attempt - 1, error, delay, "handler failed; retrying")
+            }
+            Effect::GivenUp => {
+                tracing::warn!(%topic, %id, attempt, reason, error, "giving up; calling the final handler")
+            }
+            Effect::Parked => tracing::error!(%topic, %id, attempt, reason, error, "message parked"),
+            Effect::Undecodable => {
+                tracing::warn!(%topic, %id, error, delay, "cannot decode; left for a newer instance")
+            }
+            _ => tracing::debug!(%topic, %id, outcome, delay, "settled"),
+        }
+    }
+}

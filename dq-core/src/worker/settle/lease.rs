@@ -1,0 +1,275 @@
+//! Extending the leases of claimed messages, and noticing when one is lost.
+//!
+//! **Invariant:** a lease lasts in the store at least until the time that is noted here, because that counts from when
+//! the claim or extension was *sent*. So a handler learns that it may have a rival no later than one can start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::series::RedefinedSeries;
+use crate::client::{Answered, Batcher, Client, Entry, Waiter};
+use crate::handler::LeaseWatch;
+use crate::store::{Action, Settled, Settlement, StoreError, Token, When};
+use crate::worker::counters::Counters;
+use crate::{Id, TopicName};
+
+/// This worker's lease on one message.
+pub(super) struct Lease {
+    pub id: Id,
+    pub token: Token,
+    /// `repeat` may replace a series under its holder, for whom a stale answer is then not the end.
+    pub is_series: bool,
+    state: Mutex<State>,
+    on_loss: Notify,
+}
+
+struct State {
+    status: Status,
+    end: Instant,
+    extension: Extension,
+    /// The handler has learnt of a loss, so it may have stopped half-way.
+    was_told: bool,
+}
+
+/// Whose the message is, as far as this worker knows.
+#[derive(Clone, Copy, PartialEq)]
+enum Status {
+    Held,
+    /// The lease ran out, or the store no longer knows its token.
+    Lost,
+    /// Its result is on the way to the store.
+    Settled,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Extension {
+    /// Also after the lease has run out: unless another worker has claimed the message, that saves a second run.
+    Wanted,
+    InFlight,
+    NoMore,
+}
+
+impl Lease {
+    pub(super) fn new(id: Id, token: Token, is_series: bool, end: Instant) -> Self {
+        let state = State { status: Status::Held, end, extension: Extension::Wanted, was_told: false };
+        Self { id, token, is_series, state: Mutex::new(state), on_loss: Notify::new() }
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.state.lock().is_lost()
+    }
+
+    pub(super) fn was_told(&self) -> bool {
+        self.state.lock().was_told
+    }
+
+    /// Stops extending it, and gives its end.
+    pub(super) fn release(&self) -> Instant {
+        let mut state = self.state.lock();
+        state.extension = Extension::NoMore;
+        if state.status == Status::Held {
+            state.status = Status::Settled;
+        }
+        state.end
+    }
+}
+
+impl State {
+    /// Reads the clock too, since a handler that blocks its thread may keep the task that notes losses from running.
+    fn is_lost(&self) -> bool {
+        self.was_told
+            || self.status == Status::Lost
+            || (self.status == Status::Held && Instant::now() >= self.end)
+    }
+}
+
+impl LeaseWatch for Lease {
+    fn tell_if_lost(&self) -> bool {
+        let mut state = self.state.lock();
+        state.was_told = state.is_lost();
+        state.was_told
+    }
+
+    fn tell_when_lost(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            let on_loss = self.on_loss.notified();
+            if !self.tell_if_lost() {
+                on_loss.await;
+                self.tell_if_lost();
+            }
+        })
+    }
+}
+
+/// The leases of one route.
+pub(in crate::worker) struct Leases {
+    client: Arc<Client>,
+    topic: TopicName,
+    length: Duration,
+    series: RedefinedSeries,
+    counters: Arc<Counters>,
+    /// Apart from results, so that a long queue of those costs no running handler its lease.
+    extensions: Arc<Batcher<Settlement, PendingExtension>>,
+    list: Mutex<List>,
+    first_added: Notify,
+}
+
+/// Released leases are cleared out in bulk, which spares each message a lock that all handlers would share.
+#[derive(Default)]
+struct List {
+    leases: Vec<Arc<Lease>>,
+    clear_out_at: usize,
+}
+
+impl List {
+    fn clear_out(&mut self) {
+        self.leases.retain(|lease| lease.state.lock().extension != Extension::NoMore);
+        self.clear_out_at = 2 * self.leases.len() + 64;
+    }
+}
+
+impl Leases {
+    pub(in crate::worker) fn new(
+        series: RedefinedSeries,
+        length: Duration,
+        counters: Arc<Counters>,
+    ) -> Arc<Self> {
+        let (client, topic) = (series.client.clone(), series.topic.clone());
+        let extensions = Batcher::taking_turns(&client, &topic, ());
+        let (list, first_added) = Default::default();
+        Arc::new(Self { client, topic, length, series, counters, extensions, list, first_added })
+    }
+
+    pub(in crate::worker) fn length(&self) -> Duration {
+        self.length
+    }
+
+    pub(super) fn add(&self, leases: impl Iterator<Item = Arc<Lease>>) {
+        let mut list = self.list.lock();
+        if list.leases.is_empty() {
+            self.first_added.notify_one();
+        } else if list.leases.len() >= list.clear_out_at {
+            list.clear_out();
+        }
+        list.leases.extend(leases);
+    }
+
+    /// Signals the handler, and reports the loss once.
+    pub(super) fn note_loss(&self, lease: &Lease) {
+        let mut state = lease.state.lock();
+        if std::mem::replace(&mut state.status, Status::Lost) == Status::Lost {
+            return;
+        }
+        let ran_out = state.was_told || Instant::now() >= state.end;
+        drop(state);
+        lease.on_loss.notify_waiters();
+        self.counters.lost_lease();
+        let (topic, id) = (&self.topic, &lease.id);
+        if ran_out {
+            tracing::warn!(%topic, %id, "lease lost: it ran out, so another worker may run the message too");
+        } else {
+            tracing::info!(%topic, %id, "lease lost: the message was replaced or cancelled while it ran");
+        }
+    }
+
+    pub(super) fn stop_repeating(&self) {
+        self.extensions.stop_repeating();
+    }
+
+    /// Runs until it is dropped. It sets no timer while there are no leases.
+    pub(in crate::worker) async fn keep_extending(self: Arc<Self>) {
+        // Looking twelve times a lease lets one call serve many messages.
+        let step = self.length / 12;
+        loop {
+            self.first_added.notified().await;
+            let mut next_look = Instant::now() + step;
+            loop {
+                sleep_until(next_look).await;
+                let Some(first_end) = self.extend_the_old() else { break };
+                next_look = first_end.min(Instant::now() + step);
+            }
+        }
+    }
+
+    /// Extends the leases that would be a third gone by the next look. Gives the time at which the first live one ends,
+    /// or `None` if there are no leases.
+    fn extend_the_old(self: &Arc<Self>) -> Option<Instant> {
+        let leases = {
+            let mut list = self.list.lock();
+            list.clear_out();
+            list.leases.clone()
+        };
+        let now = Instant::now();
+        let mut first_end = (!leases.is_empty()).then_some(now + self.length)?;
+        let mut entries = Vec::new();
+        for lease in leases {
+            let mut state = lease.state.lock();
+            let (status, end) = (state.status, state.end);
+            let is_old = state.extension == Extension::Wanted && end <= now + self.length * 3 / 4;
+            if is_old {
+                state.extension = Extension::InFlight;
+            }
+            drop(state);
+            if now < end {
+                first_end = first_end.min(end);
+            } else if status == Status::Held {
+                self.note_loss(&lease);
+            }
+            if is_old {
+                let request =
+                    Settlement::new(lease.id.clone(), lease.token, Action::Extend { lease: self.length });
+                let pending = PendingExtension { leases: self.clone(), lease, sent: now };
+                entries.push(Entry::new(request, pending, end.max(now + self.client.timeout)));
+            }
+        }
+        self.extensions.submit(entries);
+        Some(first_end)
+    }
+}
+
+struct PendingExtension {
+    leases: Arc<Leases>,
+    lease: Arc<Lease>,
+    sent: Instant,
+}
+
+impl Waiter<Settlement> for PendingExtension {
+    fn finish(self, result: Result<Answered<Settled>, StoreError>) {
+        let answer = result.ok().map(|answered| answered.answer);
+        let is_wanted = self.lease.state.lock().extension != Extension::NoMore;
+        if answer == Some(Settled::Stale) && self.lease.is_series && is_wanted {
+            tokio::spawn(async move {
+                let Self { leases, lease, .. } = &self;
+                let postpone = |_: &_, progress| Some((When::After(leases.length), progress));
+                let answer = leases.series.change(&lease.id, lease.token, postpone).await;
+                self.record(answer.ok());
+            });
+        } else {
+            self.record(answer);
+        }
+    }
+}
+
+impl PendingExtension {
+    /// `answer` is `None` if the call failed.
+    fn record(&self, answer: Option<Settled>) {
+        let mut state = self.lease.state.lock();
+        match (state.extension, answer) {
+            (Extension::NoMore, _) => {}
+            (_, Some(Settled::Applied)) => {
+                (state.end, state.extension) = (self.sent + self.leases.length, Extension::Wanted);
+            }
+            (_, Some(Settled::Stale)) => {
+                state.extension = Extension::NoMore;
+                drop(state);
+                self.leases.note_loss(&self.lease);
+            }
+            (_, Some(Settled::Busy) | None) => state.extension = Extension::Wanted,
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Settling an occurrence whose series `repeat` redefined while it ran.
+//!
+//! **Invariant:** occurrences of a series never overlap, and a redefinition loses none.
+//!
+//! `repeat` replaces the record, which clears its lease. So it writes the holder's token into the new state as its
+//! *predecessor*, and makes the record due when that lease would have ended. The due time then does a lease's job, and
+//! the holder extends and settles by replacing the record, on condition that it has not changed.
+//!
+//! | time | what happens | the record |
+//! | --- | --- | --- |
+//! | 0 s | a worker claims the occurrence with token T | leased to T until 30 s |
+//! | 5 s | `repeat` changes the schedule | no lease, predecessor T, due at 30 s |
+//! | 10 s | T's extension is stale, so the worker reads the record and finds T in it | predecessor T, due at 40 s |
+//! | 12 s | the handler ends. The ack is stale too, and is decided again by the new schedule | due at the next occurrence |
+//!
+//! Had the worker died at 11 s, another would have claimed the record at 40 s, and counted one vanished holder.
+
+use std::sync::Arc;
+
+use crate::client::{Client, Outboxes};
+use crate::message::{Model, Progress};
+use crate::store::{Condition, Put, PutResult, Remove, Removed, Settled, Shelf, StoreError, Token, When};
+use crate::wire::{self, encode_state};
+use crate::{Id, TopicName};
+
+#[derive(Clone)]
+pub(in crate::worker) struct RedefinedSeries {
+    pub client: Arc<Client>,
+    pub outboxes: Arc<Outboxes>,
+    pub topic: TopicName,
+    pub max_payload: usize,
+}
+
+impl RedefinedSeries {
+    /// Changes the series `id` if it names `token` as its predecessor, and is stale otherwise. `change` gives the new
+    /// due time and progress, or `None` to end the series.
+    pub(super) async fn change(
+        &self,
+        id: &Id,
+        token: Token,
+        change: impl Fn(&Model, Progress) -> Option<(When, Progress)>,
+    ) -> Result<Settled, StoreError> {
+        let mut operation = self.outboxes.begin(&self.topic, Some(id)).await?;
+        loop {
+            let record = operation.get(Shelf::Live, id).await?.value;
+            let Some(record) = record.filter(|record| record.lease.is_none()) else {
+                return Ok(Settled::Stale);
+            };
+            let (Ok(envelope), progress) = wire::open(&record, self.max_payload) else {
+                return Ok(Settled::Stale);
+            };
+            if progress.predecessor != Some(token) {
+                return Ok(Settled::Stale);
+            }
+            let is_applied = match change(&envelope.model, progress) {
+                Some((due, progress)) => {
+                    let put = Put::new(id.clone(), self.client.entropy.stamp(), due, record.body.clone())
+                        .with_state(encode_state(&progress))
+                        .with_condition(Condition::IfUnchanged(record.version()))
+                        .with_even_when_full(true);
+                    operation.put(put).await? != PutResult::Changed
+                }
+                None => {
+                    let remove = Remove::new(id.clone()).with_version(record.version());
+                    operation.remove(Shelf::Live, remove).await? != Removed::Absent
+                }
+            };
+            if is_applied {
+                return Ok(Settled::Applied);
+            }
+        }
+    }
+}
