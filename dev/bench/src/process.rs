@@ -37,6 +37,10 @@ impl Driver {
         Ok(serde_json::from_str(&lines.next_line().await?.context("the driver exited")?)?)
     }
 
+    pub(crate) fn cpu_secs(&self) -> f64 {
+        self.child.id().and_then(|pid| cpu_secs(pid.cast_signed())).unwrap_or(0.0)
+    }
+
     /// A size from `/proc/PID/status`, such as `VmRSS`, in bytes.
     pub(crate) fn memory(&self, field: &str) -> Result<i64> {
         let status = std::fs::read_to_string(format!(
@@ -48,9 +52,11 @@ impl Driver {
     }
 }
 
-/// The CPU time of a process on this machine, in seconds.
+/// The CPU time of a process on this machine, in seconds: that of its present threads.
 pub(crate) fn cpu_secs(pid: i32) -> Option<f64> {
-    let nanos: f64 =
-        std::fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?.split(' ').next()?.parse().ok()?;
-    Some(nanos / 1e9)
+    let nanos = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.filter_map(|thread| {
+        let figures = std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+        figures.split(' ').next()?.parse::<f64>().ok()
+    });
+    Some(nanos.sum::<f64>() / 1e9)
 }

@@ -65,10 +65,24 @@ fn tenths(number: f64) -> f64 {
     (number * 10.0).round() / 10.0
 }
 
+fn micros_each(secs: f64, n: usize) -> f64 {
+    (secs * 1e8 / n.max(1) as f64).round() / 100.0
+}
+
 impl Run<'_> {
     async fn throughput(&self, request: Request) -> Result<Value> {
+        let cpu_before = self.cpu_secs(&[]).await?;
         let Sent { sent, secs } = self.producer.ask(request).await?;
-        Ok(throughput(sent, secs))
+        let mut figures = throughput(sent, secs);
+        figures["cpu_us_per_msg"] = micros_each(self.cpu_secs(&[]).await? - cpu_before, sent).into();
+        Ok(figures)
+    }
+
+    /// The CPU time so far of the server, the producer and `workers`.
+    async fn cpu_secs(&self, workers: &[Rc<Driver>]) -> Result<f64> {
+        let workers = workers.iter().filter(|worker| !Rc::ptr_eq(worker, &self.producer));
+        let drivers: f64 = workers.chain([&self.producer]).map(|driver| driver.cpu_secs()).sum();
+        Ok(drivers + self.server.cpu_secs().await?)
     }
 
     async fn load(&self, n: usize, delay_ms: u64, named: bool) -> Result<()> {
@@ -95,7 +109,7 @@ impl Run<'_> {
     }
 
     /// Waits until `n` messages are handled and the store shows them acknowledged.
-    async fn finish(&self, workers: &[Rc<Driver>], n: usize) -> Result<Finish> {
+    async fn finish(&self, workers: &[Rc<Driver>], n: usize, cpu_before: f64) -> Result<Finish> {
         let until = unix_millis() + self.options.timeout * 1e3;
         let handled = || try_join_all(workers.iter().map(|worker| worker.ask::<usize>(Request::Handled)));
         while handled().await?.iter().sum::<usize>() < n && unix_millis() < until {
@@ -109,6 +123,7 @@ impl Run<'_> {
             sleep(Duration::from_millis(5)).await;
         }
         let acked = unix_millis();
+        let cpu = self.cpu_secs(workers).await? - cpu_before;
         // Lets a duplicate show up.
         sleep(Duration::from_millis(200)).await;
 
@@ -131,6 +146,7 @@ impl Run<'_> {
             json!({
                 "n": n, "handled": late.len(), "unhandled": n.saturating_sub(late.len()), "duplicates": duplicates,
                 "all_acked": !unacked, "ok": ok, "worker_peak_mb": tenths(peak_rss as f64 / 1e6),
+                "cpu_us_per_msg": micros_each(cpu, n),
             }),
         );
         checks.extend(error.map(|error| ("error".into(), error.into())));
@@ -146,9 +162,9 @@ impl Run<'_> {
         self.server.analyze().await?;
         let workers = self.workers().await?;
         sleep(Duration::from_secs_f64((due - unix_millis()).max(0.0) / 1e3)).await;
-        let start = unix_millis();
+        let (cpu_before, start) = (self.cpu_secs(&workers).await?, unix_millis());
         self.work(&workers, n).await?;
-        let Finish { end, mut checks, .. } = self.finish(&workers, n).await?;
+        let Finish { end, mut checks, .. } = self.finish(&workers, n, cpu_before).await?;
         if checks["ok"] == true {
             extend(&mut checks, throughput(n, (end - start) / 1e3));
         }
@@ -161,10 +177,10 @@ impl Run<'_> {
         let workers = self.workers().await?;
         self.work(&workers, n).await?;
         sleep(Duration::from_millis(300)).await;
-        let cpu_before = self.server.cpu_secs().await?;
+        let (cpu_before, server_cpu_before) = (self.cpu_secs(&workers).await?, self.server.cpu_secs().await?);
         let sending = self.producer.ask::<Sent>(Request::Paced { n, rate, batch, seed, secs: secs * 1.05 });
         let (done, sizes) = tokio::try_join!(sending, self.age_a_snapshot(secs))?;
-        let Finish { late, mut checks, .. } = self.finish(&workers, done.sent).await?;
+        let Finish { late, mut checks, .. } = self.finish(&workers, done.sent, cpu_before).await?;
 
         let at = |share: f64| {
             let rank = (share * late.len() as f64).ceil() as usize;
@@ -177,7 +193,7 @@ impl Run<'_> {
                 "achieved_rate": (done.sent as f64 / secs.max(done.secs)).round() as u64,
                 "min_ms": at(0.0), "p50_ms": at(0.5), "p99_ms": at(0.99), "p999_ms": at(0.999), "max_ms": at(1.0),
                 "early": late.iter().filter(|&&late| late < -1.0).count(),
-                "server_cpu_s": ((self.server.cpu_secs().await? - cpu_before) * 100.0).round() / 100.0,
+                "server_cpu_s": ((self.server.cpu_secs().await? - server_cpu_before) * 100.0).round() / 100.0,
             }),
         );
         checks.extend(sizes.map(|sizes| ("stored_mb".into(), sizes.into())));
