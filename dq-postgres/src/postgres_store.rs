@@ -179,7 +179,7 @@ impl Store for PostgresStore {
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
         let statements = self.statements();
-        let (kind, durable) = match all.iter().all(|one| one.is_hand_off) {
+        let (kind, durable) = match all.first().is_some_and(|one| one.is_hand_off) {
             true => (Kind::Claim, self.inner.durability == Durability::Full),
             false => (Kind::Settle, self.inner.durability != Durability::Relaxed),
         };

@@ -178,6 +178,7 @@ pub(crate) struct Batcher<R: Batched, W> {
     topic: TopicName,
     target: R::Target,
     takes_turns: bool,
+    answered_at: Mutex<Option<Instant>>,
     state: Mutex<State<R, W>>,
     enough_gathered: Notify,
     progress: Notify,
@@ -187,7 +188,6 @@ struct State<R, W> {
     main: Backlog<R, W>,
     /// Entries that met a lock. They go in calls of their own, so that they hold up no others.
     locked: Backlog<R, W>,
-    answered_at: Option<Instant>,
     /// Why the entries of the main backlog are being sent again, if they are.
     failure: Option<StoreError>,
     /// When the oldest entry of the latest call from the main backlog was submitted, while that call lasts.
@@ -260,15 +260,14 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
         let state = Mutex::new(State {
             main: backlog(),
             locked: backlog(),
-            answered_at: None,
             failure: None,
             oldest_in_flight: None,
             is_gathering: false,
             is_closed: false,
         });
-        let (client, topic, (enough_gathered, progress)) =
+        let (client, topic, (answered_at, enough_gathered, progress)) =
             (client.clone(), topic.clone(), Default::default());
-        Arc::new(Self { client, topic, target, takes_turns, state, enough_gathered, progress })
+        Arc::new(Self { client, topic, target, takes_turns, answered_at, state, enough_gathered, progress })
     }
 
     pub(crate) fn submit(self: &Arc<Self>, entries: impl IntoIterator<Item = Entry<R, W>>) {
@@ -277,9 +276,14 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
         self.push(Which::Main, entries.into_iter().map(stamp));
     }
 
-    /// `deadline`, or a whole timeout after this batcher's latest answer if that is later.
+    /// When the store last answered a call that this batcher's entries may have been waiting behind.
+    fn answered_at(&self) -> &Mutex<Option<Instant>> {
+        if self.takes_turns { &self.client.turn_answered_at } else { &self.answered_at }
+    }
+
+    /// `deadline`, or a whole timeout after the latest such answer if that is later.
     pub(crate) fn extended(&self, deadline: Instant) -> Instant {
-        self.state.lock().answered_at.map_or(deadline, |latest| deadline.max(latest + self.client.timeout))
+        self.answered_at().lock().map_or(deadline, |latest| deadline.max(latest + self.client.timeout))
     }
 
     /// Waits for something that this batcher's calls bring nearer: past `deadline` too, while the store answers them.
@@ -363,8 +367,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
     ) -> Result<(), (StoreError, Batch<R, W>)> {
         let mut parts = vec![batch];
         while let Some(mut batch) = parts.pop() {
-            let answered_at =
-                if self.takes_turns { self.client.last_answer() } else { self.state.lock().answered_at };
+            let answered_at = *self.answered_at().lock();
             answered_at.inspect(|&answered_at| batch.extend_deadlines(answered_at, self.client.timeout));
             batch = batch.expire(Instant::now(), || match which {
                 Which::Main => self.client.overdue(),
@@ -397,7 +400,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
     async fn call(&self, requests: &[R]) -> Result<Vec<R::Answer>, StoreError> {
         let reply = self.client.once(R::NAME, |store| R::call(store, &self.topic, self.target, requests));
         let answers = reply.await?.value;
-        self.state.lock().answered_at = Some(Instant::now());
+        *self.answered_at().lock() = Some(Instant::now());
         if answers.len() != requests.len() {
             let (name, given, asked) = (R::NAME, answers.len(), requests.len());
             return Err(StoreError::broken(format_args!(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -29,13 +30,16 @@ pub(crate) struct Client {
     /// How long one call may take, and how long an operation is repeated.
     pub timeout: Duration,
     pub(super) turns: Semaphore,
+    /// When the store last answered a call that had waited for a turn.
+    pub(super) turn_answered_at: Mutex<Option<Instant>>,
     outages: OutageLog,
 }
 
 impl Client {
     pub(crate) fn new(store: Arc<dyn Store>, timeout: Duration, seed: Option<u64>) -> Self {
-        let (clock, outages) = Default::default();
-        Self { store, clock, entropy: Entropy::new(seed), timeout, turns: Semaphore::new(TURNS), outages }
+        let (clock, turn_answered_at, outages) = Default::default();
+        let (entropy, turns) = (Entropy::new(seed), Semaphore::new(TURNS));
+        Self { store, clock, entropy, timeout, turns, turn_answered_at, outages }
     }
 
     /// When an operation that starts now must have ended.
@@ -106,11 +110,6 @@ impl Client {
     pub(crate) fn still_locked(&self) -> StoreError {
         let locked = || StoreError::unavailable("the message stayed locked, probably by an open transaction");
         self.outages.last_error().map_or_else(locked, StoreError::unavailable)
-    }
-
-    /// When the store last answered any call.
-    pub(super) fn last_answer(&self) -> Option<Instant> {
-        self.outages.last_answer()
     }
 
     /// Whether the latest call to end was answered, and that was within the last timeout.

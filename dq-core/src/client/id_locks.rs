@@ -37,11 +37,12 @@ pub(crate) enum Stalled {
 
 impl IdLocks {
     /// Queues for `id` when first polled, and gives the guard with the deadline for using it. That is `timeout`
-    /// after joining, or after the latest answer to those ahead.
+    /// after joining, or after the latest answer to those ahead. Unless the record is locked, `extend` may move it on.
     pub(crate) async fn lock(
         self: &Arc<Self>,
         id: &Id,
         timeout: Duration,
+        extend: impl Fn(Instant) -> Instant,
     ) -> Result<(IdGuard, Instant), Stalled> {
         let mut deadline = Instant::now() + timeout;
         let mut handed_over = match self.0.lock().entry(id.clone()) {
@@ -63,6 +64,9 @@ impl IdLocks {
                 .get(id)
                 .map_or((None, false), |waiters| (waiters.answered_at, waiters.is_locked));
             deadline = answered_at.map_or(deadline, |answered_at| deadline.max(answered_at + timeout));
+            if !is_locked {
+                deadline = extend(deadline);
+            }
             if deadline <= Instant::now() {
                 return Err(if is_locked { Stalled::Locked } else { Stalled::Unanswered });
             }
@@ -116,6 +120,8 @@ impl Drop for IdGuard {
 
 #[cfg(test)]
 mod tests {
+    use std::convert::identity;
+
     use futures::{FutureExt, poll};
 
     use super::*;
@@ -125,13 +131,14 @@ mod tests {
     #[tokio::test]
     async fn guards_pass_in_order_over_waiters_that_gave_up_and_leave_nothing() {
         let (locks, id) = (Arc::new(IdLocks::default()), Id::new("a").unwrap());
-        let first = locks.lock(&id, HOUR).await;
+        let first = locks.lock(&id, HOUR, identity).await;
         for _ in 0..100_000 {
-            assert!(locks.lock(&id, HOUR).now_or_never().is_none());
+            assert!(locks.lock(&id, HOUR, identity).now_or_never().is_none());
         }
-        let (mut second, mut third) = (Box::pin(locks.lock(&id, HOUR)), Box::pin(locks.lock(&id, HOUR)));
+        let (mut second, mut third) =
+            (Box::pin(locks.lock(&id, HOUR, identity)), Box::pin(locks.lock(&id, HOUR, identity)));
         assert!(poll!(&mut second).is_pending() && poll!(&mut third).is_pending());
-        assert!(locks.lock(&Id::new("b").unwrap(), HOUR).now_or_never().is_some());
+        assert!(locks.lock(&Id::new("b").unwrap(), HOUR, identity).now_or_never().is_some());
 
         drop(first);
         assert!(poll!(&mut third).is_pending());

@@ -55,10 +55,6 @@ impl OutageLog {
         }
     }
 
-    pub(crate) fn last_answer(&self) -> Option<Instant> {
-        self.0.lock().last_answer
-    }
-
     pub(crate) fn answered_within(&self, period: Duration) -> bool {
         let state = self.0.lock();
         state.outage.is_none() && state.last_answer.is_some_and(|at| at.elapsed() < period)

@@ -45,14 +45,18 @@ impl Outboxes {
     pub(crate) async fn begin(&self, topic: &TopicName, id: Option<&Id>) -> Result<Operation, StoreError> {
         let (client, outbox) = (&self.client, self.open(topic));
         let (guard, deadline) = match id {
-            Some(id) => match outbox.id_locks.lock(id, client.timeout).await {
+            Some(id) => match outbox
+                .id_locks
+                .lock(id, client.timeout, |deadline| outbox.puts.extended(deadline))
+                .await
+            {
                 Ok((guard, deadline)) => (Some(Arc::new(guard)), deadline),
                 Err(Stalled::Locked) => return Err(client.still_locked()),
                 Err(Stalled::Unanswered) => return Err(client.overdue()),
             },
             None => (None, client.deadline()),
         };
-        Ok(Operation { outbox, guard, deadline, last_read: None })
+        Ok(Operation { outbox, guard, deadline, rereading_deadline: None })
     }
 }
 
@@ -147,7 +151,7 @@ pub(crate) struct Operation {
     /// When the store must have answered its next call.
     deadline: Instant,
     /// When it stops reading a message again that others keep changing. The first read sets it.
-    last_read: Option<Instant>,
+    rereading_deadline: Option<Instant>,
 }
 
 impl Operation {
@@ -173,7 +177,7 @@ impl Operation {
 
     pub(crate) async fn get(&mut self, shelf: Shelf, id: &Id) -> Result<Timed<Option<Record>>, StoreError> {
         let Outbox { client, topic, .. } = &*self.outbox;
-        if Instant::now() >= *self.last_read.get_or_insert_with(|| client.deadline()) {
+        if Instant::now() >= *self.rereading_deadline.get_or_insert_with(|| client.deadline()) {
             return Err(StoreError::unavailable(
                 "the message kept changing until the time was up (store_timeout)",
             ));

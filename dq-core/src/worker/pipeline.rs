@@ -184,8 +184,14 @@ impl Launcher {
             Fetcher::new(planning, claimer, profile.tuning, inbox, membership.clone(), suspects, dispatcher);
 
         let done = stop.stopping.child_token();
-        let pipeline =
-            Pipeline { topic, slots, counters, settler, watcher: watcher.clone(), done: done.clone() };
+        let pipeline = Pipeline {
+            topic,
+            slots,
+            counters: counters.clone(),
+            settler,
+            watcher: watcher.clone(),
+            done: done.clone(),
+        };
         let (stop, tasks) = (stop.clone(), self.tasks.clone());
         let join = async move {
             let listing = membership.join().await;
@@ -206,6 +212,8 @@ impl Launcher {
                         }
                     };
                     stop.stopped.run_until_cancelled(give_back).await;
+                    // No later claim would clear the error of one of these.
+                    counters.claim_ended(None);
                 });
             }
         };

@@ -93,8 +93,8 @@ async fn failed_acks_leak_no_slots() {
     let (worker, faults) = rig.start_faulty(rig.route().concurrency(4)).await;
     faults.set_rate(Call::Settle, Fault::Hang, 1.0);
     rig.send_many("ok", 20).await;
-    // The acks are given up when their leases end.
-    rig.until(30_100).await;
+    // The acks are given up with the first call that ends after their leases.
+    rig.until(35_000).await;
     assert_eq!(counts(&worker).unconfirmed, 20);
     faults.heal();
     rig.until(60_000).await;

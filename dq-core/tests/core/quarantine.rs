@@ -77,3 +77,49 @@ async fn those_that_wait_are_given_back_when_the_route_ends() {
         assert_eq!((rig.runs().len(), rig.queue.stats(&JOBS).await.unwrap().due.get()), (2, 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_that_must_run_alone_does_not_make_the_others() {
+    let rig = Rig::new();
+    rig.send("takes 1000 thrice").await.unwrap();
+    let doomed = rig.start_faulty(rig.route().lease(ms(10))).await;
+    rig.until(1).await;
+    kill(doomed);
+    rig.until(20).await;
+    let later = Rig { began: tokio::time::Instant::now(), ..rig.clone() };
+    later.runs.lock().clear();
+    later.send_many("takes 1000", 100).await;
+    for crash_at in [1, 30_001] {
+        let doomed = later.start_faulty(later.route().concurrency(200)).await;
+        later.until(crash_at).await;
+        kill(doomed);
+    }
+    let worker = later.start(later.route().concurrency(200)).await;
+    later.until(75_000).await;
+    assert_eq!(counts(&worker).done, 101);
+}
+
+#[tokio::test(start_paused = true)]
+async fn those_behind_one_that_hangs_go_to_another_worker() {
+    let rig = Rig::new();
+    crash_twice(&rig, "hang", 2).await;
+    let _first = rig.start_faulty(rig.route()).await;
+    rig.until(61_000).await;
+    let _second = rig.start_faulty(rig.route()).await;
+    rig.until(100_000).await;
+    let nodes = rig.nodes();
+    assert!(nodes.len() == 2 && nodes[0] != nodes[1], "{nodes:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn none_starts_while_the_others_cannot_be_set_aside() {
+    let rig = Rig::new();
+    crash_twice(&rig, "takes 10", 3).await;
+    let (_worker, faults) = rig.start_faulty(rig.route()).await;
+    faults.set_rate(Call::Settle, Fault::Refused, 1.0);
+    rig.until(80_000).await;
+    assert_eq!(rig.runs().len(), 0);
+    faults.heal();
+    rig.until(200_000).await;
+    rig.assert_empty().await;
+}

@@ -277,3 +277,12 @@ async fn all_who_wait_for_a_locked_id_are_told_that_it_is_locked() {
         assert!(rig.elapsed() <= 6000, "took {}", rig.elapsed());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_an_id_that_waits_for_a_call_uses_no_time_while_the_store_answers() {
+    let rig = Rig::new();
+    let (queue, _) = rig.tampered(Tricks { latency: secs(2), ..Tricks::default() });
+    let megabyte = "x".repeat(1 << 20);
+    let sends = (0..30).map(|n| queue.send(&JOBS, &megabyte).id(n.min(28)).into_future());
+    assert_eq!(join_all(sends).await.iter().filter(|sent| sent.is_ok()).count(), 30);
+}

@@ -130,3 +130,27 @@ async fn an_occurrence_that_is_unanswered_at_shutdown_counts_once() {
     faults.script(Call::Settle, Fault::Unavailable, 3);
     assert_eq!(worker.shutdown_now().await.unconfirmed, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn manual_acks_wait_for_their_turn_while_the_store_answers() {
+    let rig = Rig::new();
+    let topics: Vec<Topic<String, Raw>> = (0..700).map(|n| Topic::named(format!("t{n}")).unwrap()).collect();
+    rig.queue
+        .send_all(topics.iter().map(|topic| rig.queue.send(topic, &String::new())))
+        .await
+        .into_result()
+        .unwrap();
+    let connections = Some(Arc::new(Semaphore::new(2)));
+    let (queue, _) =
+        rig.tampered(Tricks { latency: ms(20), connections, lossless: true, ..Tricks::default() });
+    let seen = rig.clone();
+    let handler = move |job, ack: Ack| async move {
+        ack.done().await?;
+        seen.record(&job);
+        Ok(())
+    };
+    let routes = topics.iter().map(|topic| topic.handle_manual(handler.clone()));
+    let _worker = queue.worker().routes(routes).start().await.unwrap();
+    rig.until(20_000).await;
+    assert_eq!(rig.runs().len(), 700);
+}

@@ -1,7 +1,7 @@
 //! Which calls wait for the disk, and what waits with them.
 
 use dq_harness::{PostgresServer, eventually, postgres_url, unique_name};
-use dq_postgres::store::{Action, Bytes, Remove, Shelf};
+use dq_postgres::store::{Action, Bytes, Remove, Settlement, Shelf};
 use dq_postgres::{Durability, Store};
 
 use crate::support::*;
@@ -37,7 +37,10 @@ async fn each_setting_flushes_what_it_says() {
         deliver_one(&store).await;
         put_all(&store, &[message("a", past(0))]).await;
         let hand_off = Action::Assign { node: node(), lease: HOUR, state: Bytes::new() };
-        settle(&store, &claim(&store, claim_of(1)).await.records, &hand_off).await;
+        let record = claim(&store, claim_of(1)).await.records.remove(0);
+        let hand_off =
+            Settlement::new(record.id.clone(), record.token().unwrap(), hand_off).with_hand_off(true);
+        store.settle(&topic(), &[hand_off]).await.unwrap();
         store.remove(&topic(), Shelf::Live, &[Remove::new(id("a"))]).await.unwrap();
         assert_eq!(session.run("SELECT string_agg(what, ', ' ORDER BY n) FROM commits").await, expected);
     }

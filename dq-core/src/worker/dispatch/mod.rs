@@ -46,7 +46,7 @@ struct ClusterJobs {
     to_spread: Vec<Box<Job>>,
 }
 
-/// Starts jobs that have had to wait, unless the worker began to stop meanwhile.
+/// Starts jobs that have had to wait, unless the worker began to stop or their lease ran out meanwhile.
 #[derive(Clone)]
 struct Starter {
     executor: Arc<Executor>,
@@ -55,7 +55,7 @@ struct Starter {
 
 impl Starter {
     fn start(&self, job: Box<Job>, failure: Option<Box<Failure>>) {
-        if self.stopping.is_cancelled() {
+        if self.stopping.is_cancelled() || job.is_lease_lost() {
             job.settle(Ending::HandedBack)
         } else {
             self.executor.start(job, failure)

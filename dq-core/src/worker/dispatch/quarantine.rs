@@ -12,6 +12,9 @@
 //! | A is settled, and one is collected | B | P |
 //! | B is settled, and P kills the process. Its count rises to three, and no other does | P | |
 //!
+//! Assignments end, so the route claims them all back shortly before. It then gives them back for any worker to take,
+//! or, where they would wait for the next tick, assigns them again. A crash during those two calls does count.
+//!
 //! Once a few have ended without a crash, as many run together as have ended, so hundreds regain their pace in a few
 //! rounds. One that has been in a third crash, or can afford no more, still runs alone.
 
@@ -24,11 +27,11 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
-use crate::policy::{Effect, Policy, may_share_a_crash};
+use crate::policy::{Effect, Ending, Policy, may_share_a_crash};
 use crate::worker::inbox::Inbox;
 use crate::worker::settle::Job;
 use crate::worker::slots::{Expectation, Slots};
-use crate::{Failure, NodeId, TopicName};
+use crate::{Error, Failure, NodeId, TopicName};
 
 /// This many suspects must have run alone without a crash before any run together.
 const CLEARED_ALONE: usize = 3;
@@ -114,8 +117,8 @@ pub(in crate::worker) enum Collect {
     Later(Option<Instant>),
     /// Up to this many, to run.
     ToRun(usize),
-    /// All, to be assigned again.
-    ToRenew,
+    /// All, since their assignments are about to end.
+    All,
 }
 
 impl Suspects {
@@ -159,7 +162,7 @@ impl Suspects {
             return Collect::Later(None);
         };
         match self.quarantine.occupancy.lock().room(!waiting.needs_to_be_alone).min(free_slots) {
-            _ if waiting.renew_at <= Instant::now() => Collect::ToRenew,
+            _ if waiting.renew_at <= Instant::now() => Collect::All,
             0 => Collect::Later(Some(waiting.renew_at)),
             room => Collect::ToRun(room),
         }
@@ -204,10 +207,16 @@ impl Suspects {
         let count = assignments.len();
         if count > 0 {
             self.note_assigning(count, needs_to_be_alone);
+        } else if let Some(waiting) = self.waiting.lock().as_mut() {
+            waiting.needs_to_be_alone = false;
         }
         let suspects = self.clone();
         async move {
-            join_all(assignments).await;
+            let answers = join_all(assignments).await;
+            if answers.iter().any(|answer| matches!(answer, Ok(Err(Error::Store(_))))) {
+                // Some may still be leased, and a crash would count against them.
+                admitted.drain(..).for_each(|(job, _)| job.settle(Ending::HandedBack));
+            }
             if let Some(waiting) = suspects.waiting.lock().as_mut() {
                 waiting.unconfirmed -= count;
             }

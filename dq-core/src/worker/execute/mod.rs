@@ -66,7 +66,8 @@ impl Executor {
         tokio::spawn(run.instrument(span));
     }
 
-    /// A handler that knows of a lost lease may have stopped half-way, and one that hands back needs a reason to.
+    /// The result of a handler that knows of a lost lease does not count, since it may have stopped half-way. A
+    /// hand-back with no interruption becomes a renewal, so that it cannot spin.
     fn in_view_of_interruptions(&self, job: &Job, ending: Ending) -> Ending {
         match ending {
             Ending::HandedBack if self.origin.stopping.is_cancelled() || job.is_lease_lost() => ending,

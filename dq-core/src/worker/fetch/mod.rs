@@ -257,12 +257,20 @@ impl Fetcher {
                 let answer = claimer.claim(request, limit.min(MAX_BATCH), None).await;
                 answer.map_or((Vec::new(), false), |answer| (answer.jobs, true))
             }
-            Collect::ToRenew | Collect::Later(_) => claimer.claim_all_of(assignee).await,
+            Collect::All | Collect::Later(_) => claimer.claim_all_of(assignee).await,
         };
         match (is_answered, collect) {
             (false, _) => self.planner.failed(Instant::now()),
             (true, _) if jobs.is_empty() => self.suspects.note_none_left(),
-            (true, Collect::ToRenew) => self.suspects.note_renewal(),
+            (true, Collect::All) if self.planner.is_continuous() => {
+                // One that runs for long must not keep the others from workers that are free.
+                self.suspects.note_none_left();
+                if self.membership.may_have_peers() {
+                    self.planner.let_others_go_first(Instant::now());
+                }
+                return hand_back(jobs);
+            }
+            (true, Collect::All) => self.suspects.note_renewal(),
             (true, _) => {}
         }
         self.dispatcher.dispatch(jobs);

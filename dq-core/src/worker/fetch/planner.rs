@@ -57,6 +57,8 @@ pub(super) struct Planner {
     has_assignments: bool,
     /// The latest claim left due messages behind.
     has_backlog: bool,
+    /// Whether the latest round was [continuous](OpenRound::is_continuous).
+    is_continuous: bool,
     round: Option<OpenRound>,
     last_round: Option<Round>,
     pacing: Pacing,
@@ -88,6 +90,7 @@ impl Planner {
             mark: Mark::default(),
             has_assignments: false,
             has_backlog: false,
+            is_continuous: false,
             round: None,
             last_round: None,
             pacing: Pacing::new(now),
@@ -106,6 +109,16 @@ impl Planner {
     /// After a failure, no claim leaves before this.
     pub(super) fn retry_at(&self) -> Instant {
         self.pacing.retry_at
+    }
+
+    /// Whether a message that is given back would be claimed again at once, and not at some later tick.
+    pub(super) fn is_continuous(&self) -> bool {
+        self.is_continuous
+    }
+
+    /// Rests long enough for another worker to claim what this one is giving back.
+    pub(super) fn let_others_go_first(&mut self, now: Instant) {
+        self.pacing.rest_until = self.pacing.rest_until.max(now + Duration::from_millis(50));
     }
 
     pub(super) fn hear(&mut self, news: News) {
@@ -156,6 +169,7 @@ impl Planner {
         }
         self.round = self.round.take().or(new_round);
         let Some(round) = &self.round else { return Plan::Wait };
+        self.is_continuous = round.is_continuous;
         let half = self.config.concurrency.div_ceil(2);
         let in_halves =
             self.has_backlog && half >= SMALLEST_HALF && (round.is_continuous || round.limit.is_some());

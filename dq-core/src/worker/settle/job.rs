@@ -313,7 +313,7 @@ struct PendingResult {
     job: Box<Job>,
     effect: Effect,
     next_due: Option<When>,
-    /// It is a plain acknowledgement that nothing awaits, with plenty of its lease left.
+    /// It is a plain acknowledgement that nothing awaits, on a route whose leases are long enough.
     can_wait: bool,
     stored_bytes: usize,
     /// What to log, for anything but plain success.
