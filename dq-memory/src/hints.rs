@@ -2,42 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use dq_core::backend::Watchers;
 use dq_core::store::{BoxStream, Hint, NodeId, Timestamp, TopicName};
-use futures::stream::{self, StreamExt};
-use tokio::sync::broadcast::{self, error::RecvError};
-
-/// How many hints wait for a watcher that does not read. Older ones become a single [`Hint::LookNow`].
-const BACKLOG: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Hints {
-    channels: BTreeMap<TopicName, broadcast::Sender<Hint>>,
+    by_topic: BTreeMap<TopicName, Watchers>,
 }
 
 impl Hints {
     pub(crate) fn watch(&mut self, topic: &TopicName) -> BoxStream<'static, Hint> {
-        self.channels.retain(|_, channel| channel.receiver_count() > 0);
-        let channel = self.channels.entry(topic.clone()).or_insert_with(|| broadcast::Sender::new(BACKLOG));
-        let later = stream::unfold(channel.subscribe(), |mut receiver| async move {
-            match receiver.recv().await {
-                Ok(hint) => Some((hint, receiver)),
-                Err(RecvError::Lagged(_)) => Some((Hint::LookNow, receiver)),
-                Err(RecvError::Closed) => None,
-            }
+        self.by_topic.retain(|_, watchers| !watchers.is_empty());
+        let watchers = self.by_topic.entry(topic.clone()).or_insert_with(|| {
+            let mut watchers = Watchers::default();
+            watchers.set_subscribed(true);
+            watchers
         });
-        stream::iter([Hint::LookNow]).chain(later).boxed()
+        watchers.watch()
     }
 
     pub(crate) fn send(&mut self, topic: &TopicName, hints: impl IntoIterator<Item = Hint>) {
-        let Some(channel) = self.channels.get(topic) else { return };
-        let unwatched = hints.into_iter().any(|hint| channel.send(hint).is_err());
-        if unwatched {
-            self.channels.remove(topic);
+        let Some(watchers) = self.by_topic.get_mut(topic) else { return };
+        hints.into_iter().for_each(|hint| watchers.send(&hint));
+        if watchers.is_empty() {
+            self.by_topic.remove(topic);
         }
     }
 }
 
-/// What the watchers must hear of one call.
+/// The hints that one call will send.
 #[derive(Default)]
 pub(crate) struct News {
     earliest: Option<Timestamp>,

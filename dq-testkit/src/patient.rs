@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dq_core::backend::Delays;
 use dq_core::store::{
     Cursor, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf,
     Store, StoreError, Timed, Timestamp, TopicName,
@@ -18,18 +19,18 @@ const MAX_PAGES: usize = 20_000;
 /// Pauses between tries, a little longer each time.
 pub(crate) struct Tries {
     deadline: Instant,
-    pause: Duration,
+    delays: Delays,
 }
 
 impl Tries {
     pub(crate) fn new() -> Self {
-        Self { deadline: Instant::now() + PATIENCE, pause: Duration::from_millis(1) }
+        let delays = Delays::new(Duration::from_millis(1), Duration::from_millis(50));
+        Self { deadline: Instant::now() + PATIENCE, delays }
     }
 
-    /// Whether there is patience left for another try.
+    /// Waits, and tells whether there is time left for another try.
     pub(crate) async fn again(&mut self) -> bool {
-        sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(Duration::from_millis(50));
+        sleep(self.delays.advance()).await;
         Instant::now() < self.deadline
     }
 }

@@ -70,7 +70,7 @@ async fn ties_go_first_in_first_out_and_a_record_handed_back_keeps_its_place() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn unread_hints_are_bounded_and_become_look_now() {
+async fn unread_hints_are_bounded_and_keep_the_earliest_time() {
     let store = MemoryStore::new();
     let mut hints = store.watch(&topic());
     assert_eq!(hints.next().await, Some(Hint::LookNow));
@@ -81,7 +81,7 @@ async fn unread_hints_are_bounded_and_become_look_now() {
     assert!(unread.len() < 1000);
     assert_eq!(
         (unread.first(), unread.last()),
-        (Some(&Hint::LookNow), Some(&Hint::Due(Timestamp::from_millis(5000))))
+        (Some(&Hint::Due(Timestamp::from_millis(1))), Some(&Hint::Due(Timestamp::from_millis(5000))))
     );
 }
 

@@ -5,20 +5,21 @@ use std::io::ErrorKind;
 use std::sync::Weak;
 use std::time::Duration;
 
+use dq_core::backend::Delays;
 use dq_core::store::{Hint, NodeId, Timestamp};
 use parking_lot::Mutex;
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use sqlx::{Acquire, Connection};
 use tokio::time::{sleep, timeout};
 
-use super::Watchers;
+use super::Topics;
 use crate::server::Server;
 
 /// After this much silence, a ping checks that the connection is alive. It runs no statement.
 const QUIET: Duration = Duration::from_secs(3);
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_DELAY: Duration = Duration::from_millis(50);
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Listener {
@@ -29,30 +30,31 @@ pub(super) struct Listener {
 
 impl Listener {
     /// Runs until it is aborted.
-    pub(super) async fn run(self, watchers: Weak<Mutex<Watchers>>) {
-        let with_watchers = |act: &dyn Fn(&mut Watchers)| {
-            if let Some(watchers) = watchers.upgrade() {
-                act(&mut watchers.lock());
+    pub(super) async fn run(self, topics: Weak<Mutex<Topics>>) {
+        let with_topics = |act: &dyn Fn(&mut Topics)| {
+            if let Some(topics) = topics.upgrade() {
+                act(&mut topics.lock());
             }
         };
-        let mut pause = FIRST_PAUSE;
+        let mut delays = Delays::new(FIRST_DELAY, LONGEST_DELAY);
         loop {
             let error = match self.subscribe().await {
                 Ok(listener) => {
-                    pause = FIRST_PAUSE;
-                    with_watchers(&Watchers::on_subscribed);
-                    let tell = |topic: &str, hint| with_watchers(&|watchers| watchers.tell(topic, &hint));
-                    let Err(error) = self.relay(listener, tell).await;
-                    with_watchers(&|watchers| watchers.subscribed = false);
+                    delays.reset();
+                    with_topics(&|topics| topics.set_subscribed(true));
+                    let send = |topic: &str, hint| with_topics(&|topics| topics.send(topic, &hint));
+                    let Err(error) = self.relay(listener, send).await;
+                    with_topics(&|topics| topics.set_subscribed(false));
                     error
                 }
                 Err(error) => error,
             };
-            if pause == FIRST_PAUSE {
+            let delay = delays.advance();
+            // One warning for each outage.
+            if delay == FIRST_DELAY {
                 tracing::warn!(server = %self.server, %error, "cannot listen to Postgres; polling until it is back");
             }
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            sleep(delay).await;
         }
     }
 
@@ -66,7 +68,7 @@ impl Listener {
         Ok(listener)
     }
 
-    async fn relay(&self, mut listener: PgListener, tell: impl Fn(&str, Hint)) -> sqlx::Result<Infallible> {
+    async fn relay(&self, mut listener: PgListener, send: impl Fn(&str, Hint)) -> sqlx::Result<Infallible> {
         loop {
             let Ok(heard) = timeout(QUIET, listener.try_recv()).await else {
                 within(self.response_timeout, async { listener.acquire().await?.ping().await }).await?;
@@ -74,7 +76,7 @@ impl Listener {
             };
             let notification = heard?.ok_or(sqlx::Error::Io(ErrorKind::ConnectionReset.into()))?;
             if let Some((topic, hint)) = parse(notification.payload()) {
-                tell(topic, hint);
+                send(topic, hint);
             }
         }
     }

@@ -24,6 +24,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
 
 use dq_core::StoreError;
+use dq_core::backend::Delays;
 use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio_util::task::AbortOnDropHandle;
@@ -39,8 +40,8 @@ const INSTALL_PATIENCE: Duration = Duration::from_secs(30);
 const UPGRADE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Between attempts to finish an upgrade, or checks on whether someone else has.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
 
 /// A store's knowledge of its schema, and the task that runs while that schema is incomplete.
 pub(crate) struct Upgrade {
@@ -128,10 +129,10 @@ impl Upgrader {
 
     /// Runs until the schema is complete, whoever makes it so.
     async fn finish(self: Arc<Self>) {
-        let mut pause = FIRST_PAUSE;
+        let mut delays = Delays::new(FIRST_DELAY, LONGEST_DELAY);
         // A store that runs no DDL has nothing to do at first.
         if !self.may_run_ddl.load(Relaxed) {
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(FIRST_DELAY).await;
         }
         loop {
             match self.attempt().await {
@@ -142,8 +143,7 @@ impl Upgrader {
                 }
                 Err(error) => self.on_failure(&error),
             }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            tokio::time::sleep(delays.advance()).await;
         }
     }
 

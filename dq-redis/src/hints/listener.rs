@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dq_core::StoreError;
+use dq_core::backend::Delays;
 use futures::future::join_all;
 use redis::{PushInfo, PushKind, Value};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::watchers::{Generation, Watchers};
+use super::channels::{Channels, Generation};
 use crate::net::{Address, Connection, Failure, Routes, Topology};
 
 /// How often the connection must prove that it is alive.
@@ -19,21 +20,21 @@ const PING_EVERY: Duration = Duration::from_secs(3);
 /// How long a channel that the server refused waits before it is asked for again.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(15);
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(25);
-const MAX_BACKOFF: Duration = Duration::from_secs(1);
+const FIRST_DELAY: Duration = Duration::from_millis(25);
+const LONGEST_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Listener<'a> {
     pub(super) topology: &'a Topology,
     pub(super) routes: &'a Routes,
     pub(super) address: &'a Address,
-    pub(super) watchers: &'a Arc<Watchers>,
+    pub(super) channels: &'a Arc<Channels>,
 }
 
 impl Listener<'_> {
     /// Never returns.
     pub(super) async fn run(self) {
-        let mut changes = self.watchers.changes();
-        let mut backoff = FIRST_BACKOFF;
+        let mut changes = self.channels.changes();
+        let mut delays = Delays::new(FIRST_DELAY, LONGEST_DELAY);
         loop {
             while self.wanted().is_empty() {
                 let _ = changes.changed().await;
@@ -42,27 +43,28 @@ impl Listener<'_> {
             if let Err(error) = self.listen(&mut changes).await {
                 tracing::debug!(%error, "no hints from Redis until its connection is replaced");
                 self.topology.doubt();
-                backoff =
-                    if started.elapsed() > PING_EVERY { FIRST_BACKOFF } else { MAX_BACKOFF.min(backoff * 2) };
-                sleep(backoff).await;
+                if started.elapsed() > PING_EVERY {
+                    delays.reset();
+                }
+                sleep(delays.advance()).await;
             }
         }
     }
 
     fn wanted(&self) -> HashMap<String, Generation> {
-        self.watchers
+        self.channels
             .wanted(|slot| self.routes.owner(slot).is_some_and(|owner| owner.address == *self.address))
     }
 
     /// Serves one connection until it fails or no channel is watched.
     async fn listen(&self, changes: &mut watch::Receiver<Generation>) -> Result<(), StoreError> {
         let (report_ended, mut ended) = mpsc::unbounded_channel();
-        let watchers = Arc::clone(self.watchers);
+        let channels = Arc::clone(self.channels);
         let on_push = move |push: PushInfo| match (&push.kind, push.data.first()) {
             (PushKind::SUnsubscribe, Some(Value::BulkString(name))) => {
                 let _ = report_ended.send(String::from_utf8_lossy(name).into_owned());
             }
-            _ => watchers.deliver(&push),
+            _ => channels.deliver(&push),
         };
         let connection = self.topology.dialer.dial(self.address, on_push).await?;
         let mut session = Session::new(connection, self.topology.clustered);
@@ -162,7 +164,7 @@ impl Session {
         if !error.is_transient() && !std::mem::replace(&mut self.warned, true) {
             tracing::warn!(%error, channel = name, "cannot subscribe, so messages sent at short notice wait for a poll");
         }
-        let pause = if error.is_transient() { MAX_BACKOFF } else { REFUSAL_PAUSE };
+        let pause = if error.is_transient() { LONGEST_DELAY } else { REFUSAL_PAUSE };
         self.postponed.insert(name, Instant::now() + pause);
     }
 

@@ -1,7 +1,7 @@
 //! Hints over pub/sub: one channel per topic, and one connection per primary for all of them.
 
+mod channels;
 mod listener;
-mod watchers;
 
 use std::sync::Arc;
 
@@ -9,37 +9,37 @@ use dq_core::store::{BoxStream, Hint, NodeId, Timestamp, TopicName};
 use futures::future::join_all;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::channels::Channels;
 use self::listener::Listener;
-use self::watchers::Watchers;
 use crate::layout::Keys;
 use crate::net::{Slot, Topology};
 
 pub(crate) struct Hints {
     keys: Keys,
-    watchers: Arc<Watchers>,
+    channels: Arc<Channels>,
     _listeners: AbortOnDropHandle<()>,
 }
 
 impl Hints {
     /// Opens no connection until a topic is watched.
     pub(crate) fn start(topology: Arc<Topology>, keys: Keys) -> Self {
-        let watchers = Arc::new(Watchers::default());
-        let listeners = tokio::spawn(listen_to_primaries(topology, Arc::clone(&watchers)));
-        Self { keys, watchers, _listeners: AbortOnDropHandle::new(listeners) }
+        let channels = Arc::new(Channels::default());
+        let listeners = tokio::spawn(listen_to_primaries(topology, Arc::clone(&channels)));
+        Self { keys, channels, _listeners: AbortOnDropHandle::new(listeners) }
     }
 
     pub(crate) fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
-        self.watchers.add(self.keys.channel(topic), Slot::of(topic.as_str()))
+        self.channels.watch(self.keys.channel(topic), Slot::of(topic.as_str()))
     }
 }
 
 /// Runs a listener for each primary, and starts afresh whenever the routes change.
-async fn listen_to_primaries(topology: Arc<Topology>, watchers: Arc<Watchers>) {
+async fn listen_to_primaries(topology: Arc<Topology>, channels: Arc<Channels>) {
     let mut changes = topology.subscribe();
     loop {
         let routes = Arc::clone(&changes.borrow_and_update());
         let listeners = routes.servers().map(|server| {
-            Listener { topology: &topology, routes: &routes, address: &server.address, watchers: &watchers }
+            Listener { topology: &topology, routes: &routes, address: &server.address, channels: &channels }
                 .run()
         });
         tokio::select! {
