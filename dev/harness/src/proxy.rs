@@ -35,8 +35,16 @@ const RECEIVE_BUFFER: usize = 8 * 1024;
 pub struct Proxy {
     port: u16,
     target: u16,
+    buffers: Buffers,
     state: Arc<Mutex<State>>,
     acceptor: Mutex<Option<Acceptor>>,
+}
+
+/// The size of the socket buffers between the proxy and the server.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Buffers {
+    Small,
+    System,
 }
 
 #[derive(Debug, Default)]
@@ -81,11 +89,20 @@ struct Acceptor {
 }
 
 impl Proxy {
-    /// Starts a healthy proxy to `127.0.0.1:target`.
+    /// Starts a healthy proxy to `127.0.0.1:target`. Its buffers are small, so that a stall blocks the server.
     pub fn to(target: u16) -> Self {
+        Self::start(target, Buffers::Small)
+    }
+
+    /// As [`to`](Self::to), with the system's own buffer sizes, which don't limit a benchmark's throughput.
+    pub fn with_system_buffers(target: u16) -> Self {
+        Self::start(target, Buffers::System)
+    }
+
+    fn start(target: u16, buffers: Buffers) -> Self {
         let mut ports = std::iter::repeat_with(free_port).take(10);
         let (port, listener) = ports.find_map(|port| Some((port, listen(port).ok()?))).expect("no free port");
-        let proxy = Self { port, target, state: Arc::default(), acceptor: Mutex::default() };
+        let proxy = Self { port, target, buffers, state: Arc::default(), acceptor: Mutex::default() };
         *lock(&proxy.acceptor) = Some(proxy.accept_on(listener));
         proxy
     }
@@ -115,7 +132,7 @@ impl Proxy {
             stop.store(true, Ordering::SeqCst);
             // The first connection wakes the thread. Later ones succeed only while a child process, between
             // its fork and its exec, still shares the listener.
-            wait_until("the port is closed", || connect(self.port).is_err());
+            wait_until("the port is closed", || connect(self.port, Buffers::System).is_err());
             let _ = thread.join();
         }
         self.cut();
@@ -182,11 +199,11 @@ impl Proxy {
 
     fn accept_on(&self, listener: TcpListener) -> Acceptor {
         let stop = Arc::new(AtomicBool::new(false));
-        let (stopped, state, target) = (stop.clone(), self.state.clone(), self.target);
+        let (stopped, state, target, buffers) = (stop.clone(), self.state.clone(), self.target, self.buffers);
         let thread = thread::spawn(move || {
             for client in listener.incoming().take_while(|_| !stopped.load(Ordering::SeqCst)).flatten() {
                 // While the target is down, the client sees its connection close.
-                if let Ok(server) = connect(target) {
+                if let Ok(server) = connect(target, buffers) {
                     join(Arc::new(client), Arc::new(server), &state);
                 }
             }
@@ -285,10 +302,12 @@ fn listen(port: u16) -> io::Result<TcpListener> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port))
 }
 
-fn connect(port: u16) -> io::Result<TcpStream> {
+fn connect(port: u16, buffers: Buffers) -> io::Result<TcpStream> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-    socket.set_tcp_mss(SEGMENT_SIZE)?;
-    socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+    if buffers == Buffers::Small {
+        socket.set_tcp_mss(SEGMENT_SIZE)?;
+        socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+    }
     socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into())?;
     Ok(socket.into())
 }

@@ -9,7 +9,7 @@ fn main() -> ExitCode {
         eprintln!("usage: slow-proxy PORT MILLISECONDS");
         return ExitCode::from(2);
     };
-    let proxy = dq_harness::Proxy::to(port);
+    let proxy = dq_harness::Proxy::with_system_buffers(port);
     proxy.delay(Duration::from_millis(millis.into()) / 2);
     println!("{}", proxy.port());
     loop {
