@@ -25,14 +25,12 @@ fn share_a_store(url: &str) {
 }
 
 #[test]
-#[ignore = "run by scripts/compatibility"]
 fn old_and_new_share_redis() {
     let server = RedisServer::start();
     share_a_store(&server.url());
 }
 
 #[test]
-#[ignore = "run by scripts/compatibility"]
 fn old_and_new_share_postgres() {
     let server = PostgresServer::start();
     share_a_store(&server.url());

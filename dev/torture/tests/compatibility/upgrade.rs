@@ -26,7 +26,6 @@ const DEFINITIONS: &str = "
     ORDER BY 1";
 
 #[test]
-#[ignore = "run by scripts/compatibility"]
 fn new_instances_upgrade_a_schema_under_the_load_of_old_ones() {
     let server = PostgresServer::start();
     let (old, new) = Dq::old_and_new(&server.url(), "dq");
