@@ -18,13 +18,13 @@ pub(crate) struct Target {
     /// The key prefix in Redis, or the schema in Postgres [default: $DQ_NAMESPACE, or dq]
     #[arg(long, global = true, value_name = "NS")]
     namespace: Option<String>,
-    /// A YAML or TOML file of url, namespace and worker settings; flags beat it
+    /// A YAML or TOML file of url, namespace and worker settings; flags override it
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
 impl Target {
-    /// Flags beat the file, and the file beats the environment.
+    /// Flags override the file, and the file overrides the environment.
     pub(crate) fn resolve(self) -> anyhow::Result<Setup> {
         let config = self.read_config()?;
         let url = self.url.or(config.url).or(variable("DQ_URL")?).ok_or_else(|| {
@@ -71,7 +71,7 @@ impl Setup {
         let Self { url, namespace, settings } = self;
         settings.check()?;
         let url = url.trim();
-        // The share that the defaults have, which leaves time to try a second connection.
+        // The same ratio as in the defaults, which leaves time to try a second connection.
         let patience = settings.store_timeout.map(|timeout| timeout * 3 / 5);
         let starts_with = |scheme: &str| url.to_ascii_lowercase().starts_with(scheme);
         let queue = if starts_with("postgres") {

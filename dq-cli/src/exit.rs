@@ -1,4 +1,4 @@
-//! From how a command ended to its last words and its exit status.
+//! Turns a command's result into an error message and an exit status.
 
 use std::fmt;
 use std::process::ExitCode;

@@ -30,7 +30,7 @@ impl Signals {
 
     pub(crate) async fn next(&mut self) {
         futures::future::select_all(self.streams.iter_mut().map(|stream| Box::pin(stream.recv()))).await;
-        // A hangup comes from both the shell and the kernel, and its echo is no second request. It stays caught.
+        // A hangup comes from both the shell and the kernel, and must not count as two requests. It stays caught.
         self.streams.truncate(2);
     }
 }

@@ -47,7 +47,7 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {
-    /// The text already holds the variant's own cause, so this is the cause behind that one.
+    /// The message already quotes the direct cause, so this skips to the next one.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
             Self::Encode(cause) | Self::Decode(cause) => cause.source(),

@@ -32,12 +32,12 @@ impl Hints {
 
 /// The hints that one call will send.
 #[derive(Default)]
-pub(crate) struct News {
+pub(crate) struct PendingHints {
     earliest: Option<Timestamp>,
     assignees: BTreeSet<NodeId>,
 }
 
-impl News {
+impl PendingHints {
     pub(crate) fn claimable_at(&mut self, time: Timestamp) {
         self.earliest = Some(self.earliest.map_or(time, |earliest| earliest.min(time)));
     }

@@ -14,7 +14,7 @@ use dq_core::store::{
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
-use crate::hints::{Hints, News};
+use crate::hints::{Hints, PendingHints};
 use crate::nodes::Nodes;
 use crate::topic::Topic;
 
@@ -79,13 +79,13 @@ impl MemoryStore {
 
 impl Data {
     /// Runs `call` on a topic and sends its hints. An unknown topic is kept only if the call leaves something in it.
-    fn on_topic<T>(&mut self, name: &TopicName, call: impl FnOnce(&mut Topic, &mut News) -> T) -> T {
-        let (mut unknown, mut news) = (Topic::default(), News::default());
-        let answer = call(self.topics.get_mut(name).unwrap_or(&mut unknown), &mut news);
+    fn on_topic<T>(&mut self, name: &TopicName, call: impl FnOnce(&mut Topic, &mut PendingHints) -> T) -> T {
+        let (mut unknown, mut hints) = (Topic::default(), PendingHints::default());
+        let answer = call(self.topics.get_mut(name).unwrap_or(&mut unknown), &mut hints);
         if !unknown.is_blank() {
             self.topics.insert(name.clone(), unknown);
         }
-        self.hints.send(name, news.into_hints());
+        self.hints.send(name, hints.into_hints());
         answer
     }
 }
@@ -94,7 +94,7 @@ impl Data {
 impl Store for MemoryStore {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
         self.call(|data, now| {
-            data.on_topic(topic, |topic, news| puts.iter().map(|put| topic.put(put, now, news)).collect())
+            data.on_topic(topic, |topic, hints| puts.iter().map(|put| topic.put(put, now, hints)).collect())
         })
         .await
     }
@@ -105,7 +105,7 @@ impl Store for MemoryStore {
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
         self.call(|data, now| {
-            data.on_topic(topic, |topic, news| all.iter().map(|one| topic.settle(one, now, news)).collect())
+            data.on_topic(topic, |topic, hints| all.iter().map(|one| topic.settle(one, now, hints)).collect())
         })
         .await
     }

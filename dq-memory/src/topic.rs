@@ -7,7 +7,7 @@ use dq_core::store::{
     Remove, Removed, Scope, Settled, Settlement, Shelf, Stats, StatsRequest, StoreError, Timestamp,
 };
 
-use crate::hints::News;
+use crate::hints::PendingHints;
 use crate::records::{Origin, Place, Records, size};
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Topic {
         &mut self,
         put: &Put,
         now: Timestamp,
-        news: &mut News,
+        hints: &mut PendingHints,
     ) -> Result<PutResult, StoreError> {
         let old = self.live.find(&put.id).map(|(_, entry)| entry);
         if let Some(own) = old.filter(|old| old.record.stamp == put.stamp) {
@@ -54,7 +54,7 @@ impl Topic {
         let due = put.due.resolve(now);
         self.live
             .insert(Record::new(put.id.clone(), put.stamp, due, put.body.clone(), put.state.clone()), origin);
-        news.claimable_at(due);
+        hints.claimable_at(due);
         Ok(written(origin, due))
     }
 
@@ -104,7 +104,7 @@ impl Topic {
         &mut self,
         settlement: &Settlement,
         now: Timestamp,
-        news: &mut News,
+        hints: &mut PendingHints,
     ) -> Result<Settled, StoreError> {
         let Settlement { id, token, action, park, .. } = settlement;
         let Some((place, held)) = self.live.find(id).filter(|(_, held)| held.record.token() == Some(*token))
@@ -124,7 +124,7 @@ impl Topic {
             Action::Remove => drop(self.live.remove(id)),
             Action::Wait { due, state } => {
                 let due = due.resolve(now);
-                news.claimable_at(due);
+                hints.claimable_at(due);
                 self.live.update(place, |record| let_go(record, due, state, None));
             }
             Action::Extend { lease } => {
@@ -133,8 +133,8 @@ impl Topic {
             }
             Action::Assign { node, lease, state } => {
                 let lease = lease_for(Holder::Assignee(node.clone()), *lease, now);
-                news.assigned_to(node);
-                news.claimable_at(lease.end);
+                hints.assigned_to(node);
+                hints.claimable_at(lease.end);
                 self.live.update(place, |record| let_go(record, place.due, state, Some(lease)));
             }
             _ => return Err(StoreError::unsupported("this action of a settlement")),
@@ -187,7 +187,7 @@ fn lease_for(holder: Holder, length: Duration, now: Timestamp) -> Lease {
     Lease::new(holder, (now + length).round_up())
 }
 
-/// Takes a record from its holder, who gave it up and so did not vanish.
+/// Clears the lease and the count of claims, since the holder settled the record.
 fn let_go(record: &mut Record, due: Timestamp, state: &Bytes, assignment: Option<Lease>) {
     record.due = due;
     record.state = state.clone();

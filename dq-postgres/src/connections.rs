@@ -22,7 +22,7 @@ const TRUSTED_FOR: Duration = Duration::from_millis(100);
 /// A connection that has been idle this long is closed when the store is next used.
 const KEPT_FOR: Duration = Duration::from_secs(300);
 
-/// Calls of one kind wait only for each other.
+/// Each kind of call has its own limit on connections, so that it never waits for another kind.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kind {
     Write,

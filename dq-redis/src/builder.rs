@@ -9,7 +9,7 @@ use dq_core::{Error, Result};
 use crate::net::{Deployment, Router, Target, Timeouts};
 use crate::{RedisStore, url};
 
-/// Settings for a [`RedisStore`], from [`RedisStore::builder`]. They beat those in the URL, and
+/// Settings for a [`RedisStore`], from [`RedisStore::builder`]. They override those in the URL, and
 /// [`connect`](Self::connect) checks them all.
 ///
 /// ```

@@ -14,7 +14,7 @@ use crate::RedisStoreBuilder;
 use crate::calls::Calls;
 use crate::hints::Hints;
 use crate::layout::Keys;
-use crate::net::{Router, vet_servers};
+use crate::net::{Router, check_servers};
 
 /// A [`Store`] in Redis or Valkey. Clones share their connections: at most three to each primary, however many
 /// topics there are. Broken connections are replaced and failovers followed without the application's help.
@@ -67,7 +67,7 @@ impl RedisStore {
         namespace: Namespace,
         database: u32,
     ) -> Result<Self, StoreError> {
-        vet_servers(&router).await?;
+        check_servers(&router).await?;
         let keys = Keys::new(namespace, database, router.is_cluster());
         let hints = Arc::new(Hints::start(router.topology(), keys.clone()));
         let calls = Arc::new(Calls::new(router, keys));

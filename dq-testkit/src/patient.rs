@@ -1,4 +1,4 @@
-//! Calls that put up with whatever the contract lets a healthy store do: be busy, be unavailable, give short pages.
+//! Calls that tolerate whatever the contract lets a healthy store do: be busy, be unavailable, give short pages.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -95,7 +95,7 @@ pub(crate) async fn pages<T, F: Future<Output = Reply<Page<T>>>>(
     Err(StoreError::broken("the listing does not end"))
 }
 
-/// One topic of a store, called patiently.
+/// One topic of a store, whose calls are retried.
 #[derive(Clone)]
 pub(crate) struct Patient {
     pub(crate) store: Arc<dyn Store>,

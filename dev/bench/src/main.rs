@@ -1,6 +1,6 @@
 //! dq's benchmark: runs one scenario through the public API, and prints one JSON line.
 //!
-//! This process only conducts and measures. The producer and each worker are processes of their own (`driver`),
+//! This process only coordinates and measures. The producer and each worker are processes of their own (`driver`),
 //! except on the memory store, where one process is both.
 
 mod driver;

@@ -1,4 +1,4 @@
-//! A driver process, as the conductor sees it, and what Linux knows of any process.
+//! A driver process, as the main process sees it, and what Linux knows of any process.
 
 use std::process::Stdio;
 

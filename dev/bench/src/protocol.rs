@@ -1,4 +1,4 @@
-//! What the conductor and a driver say to each other, one JSON line at a time.
+//! What the main process and a driver say to each other, one JSON line at a time.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

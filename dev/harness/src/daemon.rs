@@ -13,7 +13,7 @@ const ATTEMPTS: u32 = 8;
 pub(crate) trait Recipe {
     fn command(&self, scratch: &Scratch, port: u16) -> Command;
 
-    /// What the server logs once it serves. A connection would not tell it from a stranger on the same port.
+    /// What the server logs once it serves. A connection could not tell it from another process on the same port.
     fn ready_line(&self) -> &'static str;
 }
 

@@ -96,7 +96,7 @@ impl Process {
         run(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &self.id().to_string()]));
     }
 
-    /// Stops the process in its tracks, with its connections left open.
+    /// Stops the process with `SIGSTOP`, with its connections left open.
     pub fn freeze(&self) {
         self.signal("STOP");
     }

@@ -10,7 +10,7 @@ use crate::output::{Format, Millis, Row, Table};
 
 #[derive(clap::Args)]
 pub(crate) struct Cron {
-    /// Five cron fields, six with seconds first, @daily and its kin, or @every DUR; in UTC unless after CRON_TZ=ZONE
+    /// Five cron fields, six with seconds first, a name such as @daily, or @every DUR; in UTC unless after CRON_TZ=ZONE
     #[arg(value_name = "EXPR")]
     schedule: Schedule,
     /// Show the times after this one [default: now]

@@ -73,7 +73,7 @@ impl Switch {
 
     pub(crate) async fn resume(self, setup: Setup, format: Format) -> anyhow::Result<()> {
         let queue = setup.open().await?;
-        // Asked first, so that a mistyped topic or namespace does not come into being.
+        // Asked first, so that a mistyped topic or namespace is not created.
         if queue.stats_up_to(&self.topic, 1).await?.paused {
             queue.resume(&self.topic).await?;
         }

@@ -1,4 +1,4 @@
-//! Reading what people bring: times, text files and variables.
+//! Reading user input: times, text files and variables.
 
 mod config;
 mod time;

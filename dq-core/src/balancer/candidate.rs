@@ -6,7 +6,7 @@ use crate::{Headers, Segment};
 
 static NO_HEADERS: Headers = Headers::new();
 
-/// A due message that is looking for a node.
+/// A due message that needs a node to run on.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
     topic: &'a str,

@@ -1,6 +1,7 @@
 use super::{Candidate, Cluster, LoadBalancer, Node, Pick};
 
-/// Gives each message to the node that uses the smallest share of its capacity. A tie saves the hand-off.
+/// Gives each message to the node that uses the smallest share of its capacity. In a tie the local node
+/// wins, which saves a hand-off.
 ///
 /// ```
 /// use dq_core::{Candidate, Cluster, LeastLoaded, LoadBalancer, Node, Pick};

@@ -47,7 +47,7 @@ impl Node {
         Self { load, ..self }
     }
 
-    /// Into the order that every worker agrees on.
+    /// Sorts nodes into the order that every worker agrees on.
     pub(crate) fn sort(nodes: &mut [Self]) {
         nodes.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
     }
@@ -81,7 +81,7 @@ impl Node {
         self.capacity
     }
 
-    /// How many it was running at its last word, plus those that this worker has picked it for since.
+    /// How many it was running at its last announcement, plus those that this worker has picked it for since.
     pub fn load(&self) -> usize {
         self.load
     }

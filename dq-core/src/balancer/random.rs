@@ -1,7 +1,7 @@
 use super::{Candidate, Cluster, LoadBalancer, Pick};
 use crate::hash::{step, system_seed};
 
-/// Gives each message to a live node chosen by chance.
+/// Gives each message to a live node chosen at random.
 ///
 /// ```
 /// use dq_core::{Candidate, Cluster, LoadBalancer, Node, Random};

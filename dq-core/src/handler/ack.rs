@@ -10,7 +10,7 @@ use super::{Outcome, ending_of};
 use crate::policy::Ending;
 use crate::{Error, Result};
 
-/// The right to decide a delivery, given by [`Topic::handle_manual`](crate::Topic::handle_manual).
+/// Acknowledges, renews or fails one delivery. It comes from [`Topic::handle_manual`](crate::Topic::handle_manual).
 ///
 /// It may move to another task, and holds the lease and the slot until it is used or dropped. Once it is used, it
 /// decides, whatever the handler goes on to return. Until then an error, a panic, the timeout or a shutdown decides as

@@ -86,7 +86,7 @@ impl Mark {
     }
 }
 
-/// A mark, which reads as the error that it was put on.
+/// A mark, which is displayed as the error that it wraps.
 #[derive(Debug)]
 struct Marked {
     mark: Mark,

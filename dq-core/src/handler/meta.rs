@@ -1,4 +1,4 @@
-//! The circumstances of a delivery.
+//! A delivery's metadata.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ pub(crate) struct Origin {
     pub stopping: CancellationToken,
 }
 
-/// A delivery's lease, as its handler sees it. A handler that gets a yes may stop half-way, so that is remembered.
+/// A delivery's lease, as its handler sees it. It records whether the handler was told of a loss, since the
+/// handler may then have stopped half-way.
 pub(crate) trait LeaseWatch: Send + Sync {
     fn tell_if_lost(&self) -> bool;
 

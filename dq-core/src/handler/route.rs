@@ -77,14 +77,14 @@ impl<T: Send + 'static, C: Codec<T>> Channel<T, C> {
     }
 }
 
-/// A topic with its handler and their settings, which beat the worker's.
+/// A topic with its handler and their settings, which override the worker's.
 #[must_use = "a route does nothing until a worker is given it"]
 pub struct HandlerRoute<T> {
     route: Route,
     decode: Decoder<T>,
 }
 
-/// A channel with its listeners and their settings, which beat the worker's.
+/// A channel with its listeners and their settings, which override the worker's.
 #[must_use = "a route does nothing until a worker is given it"]
 pub struct ListenerRoute<T> {
     route: Route,
@@ -186,7 +186,7 @@ impl Route {
         Self { topic, handlers, on_final: None, settings, scheduler: None, balancer: None, quota: None }
     }
 
-    /// Takes in a later route on the same topic. Where both have a setting, the later one's holds.
+    /// Merges in a later route on the same topic. Where both have a setting, the later one's holds.
     pub(crate) fn merge(&mut self, later: Self, topic: &TopicName) -> Result<()> {
         let (Handlers::Listeners(listeners), Handlers::Listeners(more)) =
             (&mut self.handlers, later.handlers)

@@ -47,7 +47,7 @@ pub enum Reason {
     RenewalsExhausted,
     /// The handler's error was marked [permanent](crate::ResultExt::permanent).
     Permanent,
-    /// The last delivery that `max_deliveries` allows ended without a word: its process died or stalled.
+    /// The last delivery that `max_deliveries` allows was never settled: its process died or stalled.
     LeaseExpired,
     /// The last delivery that `max_deliveries` allows asked for a retry or a renewal.
     DeliveriesExhausted,

@@ -47,7 +47,7 @@ impl Headers {
         self.0.is_empty()
     }
 
-    /// `what` is the name to refuse them under.
+    /// `what` names the headers in the error.
     pub(crate) fn check_as(&self, what: &'static str) -> Result<()> {
         let bytes: usize = self.iter().map(|(name, value)| name.len() + value.len()).sum();
         if bytes > Self::MAX_BYTES {

@@ -17,7 +17,7 @@ pub(crate) struct Envelope {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Model {
-    /// Also a broadcast to one worker: it is the route that has listeners.
+    /// Also a broadcast to one worker, which differs only in that its route has listeners.
     #[default]
     Single,
     Segmented(Segments),

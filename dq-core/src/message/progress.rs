@@ -30,7 +30,7 @@ pub(crate) struct Progress {
     pub pinned: Option<NodeId>,
     /// This is one segment, occurrence or copy on its own, whatever the body's model says.
     pub detached: bool,
-    /// The claim that was running the series when `repeat` redefined it. The due time stands in for its lease.
+    /// The claim that was running the series when `repeat` redefined it. The due time is that lease's end.
     pub predecessor: Option<Token>,
     /// A state that this release could not read, kept whole for one that can.
     pub unreadable: Option<Bytes>,
@@ -48,14 +48,14 @@ pub(crate) struct GivenUp {
 }
 
 impl Progress {
-    /// Adds `holders` that vanished, and the one that a redefined series was waiting for.
+    /// Counts `holders` that never settled, and the `predecessor` if there is one.
     pub(crate) fn count_vanished(&mut self, holders: u32) {
         let holders = holders.saturating_add(self.predecessor.take().is_some().into());
         let count = self.given_up.as_mut().map_or(&mut self.vanished, |given_up| &mut given_up.vanished);
         *count = count.saturating_add(holders);
     }
 
-    /// Whether it may be the message that kills its process.
+    /// Whether this message may be what crashed its earlier workers.
     pub(crate) fn is_suspect(&self) -> bool {
         self.given_up.map_or(self.vanished, |given_up| given_up.vanished) >= 2
     }

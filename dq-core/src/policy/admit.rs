@@ -4,7 +4,7 @@ use super::{Ending, Policy};
 use crate::message::Progress;
 use crate::{Failure, Final};
 
-/// How often a final handler's holder may vanish before the message is parked without it.
+/// How many deliveries to the final handler may go unsettled before the message is parked without it.
 pub(crate) const FINAL_DELIVERIES: u32 = 3;
 
 #[derive(Debug, PartialEq)]
@@ -28,7 +28,8 @@ pub(crate) fn admit(progress: &Progress, policy: &Policy) -> Admission {
     }
 }
 
-/// Whether a suspect may run beside others: it has been in only two crashes, and one more would not end it.
+/// Whether a message that may have caused crashes can still run beside others: it has been in at most two, and
+/// another would not use up its deliveries.
 pub(crate) fn may_share_a_crash(progress: &Progress, policy: &Policy) -> bool {
     progress.given_up.is_none()
         && progress.vanished <= 2

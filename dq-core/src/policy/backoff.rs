@@ -40,7 +40,8 @@ impl Backoff {
         Self { factor, ..self }
     }
 
-    /// The share of each delay, 0 to 1, that chance may take off, so that messages which failed together spread out.
+    /// The share of each delay, 0 to 1, that may be taken off at random, so that messages which failed together
+    /// spread out.
     #[must_use]
     pub const fn jitter(self, jitter: f64) -> Self {
         Self { jitter, ..self }

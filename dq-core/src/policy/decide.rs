@@ -1,4 +1,4 @@
-//! From what happened to a delivery, to what becomes of its message.
+//! Decides what becomes of a message, given how its delivery ended.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub(crate) enum Ending {
     HandedBack,
     /// The handler knew that its lease was lost. It keeps its place, and counts as if its holder had vanished.
     LeaseLost,
-    /// Put off before any handler ran. Nothing is counted.
+    /// Postponed before any handler ran. Nothing is counted.
     Deferred(Duration),
     Undecodable(String),
     Damaged(String),
@@ -41,7 +41,7 @@ impl Ending {
     }
 }
 
-/// A claimed message, and the world in which it is decided.
+/// A claimed message, and everything else that the decision depends on.
 #[derive(Debug)]
 pub(crate) struct Case<'a> {
     pub model: &'a Model,
@@ -62,7 +62,7 @@ pub(crate) struct Decision {
     pub park: Option<Progress>,
 }
 
-/// A decision in a word, for logs and counters.
+/// The kind of a decision, for logs and counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     Done,
@@ -161,7 +161,7 @@ impl Case<'_> {
     }
 
     /// Why another delivery is not allowed, if it isn't. A late segment would hold up the next, so by default
-    /// segments get no second chance.
+    /// segments are not retried or renewed.
     fn refusal(&self, used: u32, budget: u32, exhausted: Reason) -> Option<Reason> {
         let single_shot = matches!(self.model(), Model::Segmented(_)) && !self.policy.retry_segments;
         if single_shot || used >= budget {
@@ -200,7 +200,7 @@ impl Case<'_> {
     fn leave_for_a_newer_instance(mut self, error: String) -> Decision {
         let since = *self.progress.undecodable_since.get_or_insert(self.now);
         let (every, patience) = (self.policy.undecodable_every, self.policy.undecodable_for);
-        // A message that was given up on keeps the reason and error of that.
+        // A message that was already given up on keeps its first reason and error.
         if self.progress.given_up.is_none() {
             self = self.with_error(error);
         }
@@ -211,7 +211,7 @@ impl Case<'_> {
         }
     }
 
-    /// Stores the end of the budget before the final handler runs, so that no crash brings the main handler back.
+    /// Records that dq gave up before the final handler runs, so that no crash brings the main handler back.
     fn give_up(mut self, reason: Reason) -> Decision {
         if !self.policy.has_final_handler {
             return self.park(reason);
@@ -243,7 +243,8 @@ impl Case<'_> {
         self.move_on(Effect::Parked, Some(copy))
     }
 
-    /// On to the next segment or occurrence, with fresh budgets. Both count from the planned time, so neither drifts.
+    /// Advances to the next segment or occurrence, with fresh budgets. Both count from the planned time, so neither
+    /// drifts.
     fn move_on(self, effect: Effect, park: Option<Progress>) -> Decision {
         let segment = self.progress.segment;
         let next = match self.model() {

@@ -1,4 +1,4 @@
-//! What becomes of a message. Pure functions: no store, no tokio, no clock and no chance of their own.
+//! What becomes of a message. Pure functions: no store, no tokio, no clock and no randomness of their own.
 
 mod admit;
 mod backoff;
@@ -52,7 +52,7 @@ pub(crate) struct Policy {
     pub renewals: u32,
     pub renew_after: Duration,
     pub max_deliveries: u32,
-    /// How many holders may vanish.
+    /// How many deliveries may end without being settled.
     pub max_crashes: u32,
     pub retry_segments: bool,
     pub unacked: Unacked,

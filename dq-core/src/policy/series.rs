@@ -6,8 +6,8 @@ use crate::{Error, Result, Schedule};
 
 /// The occurrence after the one planned for `planned`, whose last delivery began at `started`.
 ///
-/// That delivery stands for every tick up to its start. The first tick after it may be past already, and then
-/// stands for all that were missed meanwhile.
+/// That delivery covers every tick up to its start. The first tick after it may be past already, and then
+/// covers all that were missed meanwhile.
 pub(super) fn next_occurrence(
     schedule: &Schedule,
     planned: Timestamp,
@@ -34,7 +34,7 @@ pub(crate) fn redefine(
 ) -> Option<(Timestamp, Progress)> {
     let running = record.lease.as_ref().filter(|lease| lease.end > now).zip(record.token());
     if let Some((lease, token)) = running {
-        // Replacing clears the lease, so the due time keeps others away while its holder follows the new record.
+        // Replacing clears the lease, so make the record due at the lease's end: no other worker can claim it before.
         progress.count_vanished(record.claims.saturating_sub(1));
         progress.planned.get_or_insert(record.due);
         progress.predecessor = Some(token);

@@ -51,7 +51,7 @@ impl QueueBuilder {
         store_timeout: Duration,
     }
 
-    /// Settings for this queue and its workers. They beat what the code says, and settings given earlier.
+    /// Settings for this queue and its workers. They override those made in code, and any given earlier.
     pub fn settings(self, settings: Settings) -> Self {
         Self { from_file: settings.or(self.from_file), ..self }
     }
@@ -61,7 +61,7 @@ impl QueueBuilder {
         Self { propagator: Some(Arc::new(propagator)), ..self }
     }
 
-    /// Fixes everything that the queue and its workers leave to chance, such as ids and jitter, so that a test on
+    /// Seeds every random choice of the queue and its workers, such as ids and jitter, so that a test on
     /// paused time replays exactly. Only for tests: two queues with one seed on one store overwrite each other.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }

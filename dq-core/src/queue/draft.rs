@@ -27,7 +27,7 @@ impl Due {
         self.plus(Duration::ZERO, setter, queue)
     }
 
-    /// This time plus `offset`, if that is within the limit. Otherwise `setter` is to blame.
+    /// This time plus `offset`, if that is within the limit. Otherwise the error names `setter`.
     fn plus(self, offset: Duration, setter: &'static str, queue: &Queue) -> Result<When> {
         let last = SystemTime::from(Timestamp::MAX);
         let when = match self {
@@ -64,7 +64,7 @@ pub(super) struct Draft {
 /// What a draft asks of the store.
 pub(super) enum Write {
     Put(Put),
-    /// Every lead is past. The receipt stands unless the removal finds a message.
+    /// Every lead is past. This is the receipt unless the removal finds a message.
     Nothing(Receipt, Option<Remove>),
 }
 
@@ -102,7 +102,7 @@ impl Draft {
                 }
                 let event =
                     Due::At(event).plus(Duration::ZERO, "segments_before", queue)?.resolve(Timestamp::MIN);
-                // Boxed, so that a rare call does not weigh on every send.
+                // Boxed, so that a rare call does not enlarge every send's future.
                 let now = Box::pin(queue.client().recent_now()).await?;
                 match first_lead(leads, event, now) {
                     Ok((segment, due)) => {

@@ -8,7 +8,7 @@ use crate::store::{Record, Timestamp};
 use crate::wire::{self, Unreadable};
 use crate::{Error, Failure, Headers, Id, Reason, Result, Schedule, Segment, panics};
 
-/// Where a live message stands. It is displayed in lower case.
+/// The status of a live message. It is displayed in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Status {
@@ -30,7 +30,7 @@ impl fmt::Display for Status {
     }
 }
 
-/// A stored message. Its payload is decoded on request, so one that cannot be spoils no page.
+/// A stored message. Its payload is decoded on request, so an undecodable one does not fail a listing.
 pub struct Message<T> {
     id: Id,
     due: Timestamp,
@@ -73,7 +73,7 @@ impl<T> Message<T> {
         self.progress.planned.unwrap_or(self.due).into()
     }
 
-    /// Where it stood when it was read. Of no meaning for a parked message.
+    /// Its status when it was read. It means nothing for a parked message.
     pub fn status(&self) -> Status {
         self.status
     }
@@ -139,11 +139,11 @@ impl<T> fmt::Debug for Message<T> {
 /// The copy of a message that dq gave up on. It stays until it is replayed or discarded, and does not block its id.
 #[non_exhaustive]
 pub struct Parked<T> {
-    /// What [`Queue::replay`](crate::Queue::replay) and [`Queue::discard`](crate::Queue::discard) know it by.
+    /// The key to pass to [`Queue::replay`](crate::Queue::replay) or [`Queue::discard`](crate::Queue::discard).
     pub key: Id,
     /// When it was parked.
     pub parked_at: SystemTime,
-    /// Why.
+    /// Why it was parked.
     pub failure: Failure,
     /// The message as it was then.
     pub message: Message<T>,

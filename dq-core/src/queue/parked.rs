@@ -101,7 +101,7 @@ impl Queue {
     /// Makes a parked message due now, with fresh budgets. It never overwrites a live message.
     ///
     /// A segment or an occurrence comes back as a single message, stored under its key so that it leaves the rest of
-    /// its kind alone. Its handler still sees the original id, segment and planned time.
+    /// its segments or series alone. Its handler still sees the original id, segment and planned time.
     ///
     /// A message that a newer release parked in a format of its own stays parked, with an [`Error::Decode`].
     pub async fn replay(&self, topic: &impl AnyTopic, key: impl Display) -> Result<Replayed> {
@@ -121,7 +121,7 @@ impl Queue {
 
     pub(super) async fn replay_copy(&self, topic: &TopicName, copy: Record) -> Result<Replayed> {
         let (parked, problem) = decode_state(&copy.state);
-        // Its id and its reason are out of reach, so it would come back under its key, and still given up on.
+        // Its id and its reason cannot be read, so it would come back under its key, and still given up on.
         if let (Some(problem @ Unreadable::NotHere(_)), None) = (problem, parked.given_up) {
             return Err(Error::Decode(problem.into()));
         }
@@ -131,8 +131,8 @@ impl Queue {
             Some(id) if !detached => (id, fresh),
             origin => (copy.id.clone(), Progress { detached, planned, origin, ..fresh }),
         };
-        // The copy goes only once the message is live. With its stamp, a replay that was cut off in between, or that
-        // races this one, finds its own put.
+        // The copy is deleted only once the message is live. The put reuses its stamp, so a replay that was cut off
+        // in between, or that races this one, counts as a repeat of the same put.
         let put = Put::new(id.clone(), copy.stamp, When::After(Duration::ZERO), copy.body.clone())
             .with_state(encode_state(&progress))
             .with_condition(Condition::IfAbsent);

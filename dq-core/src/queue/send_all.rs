@@ -16,7 +16,7 @@ use crate::{Error, Id, Result};
 
 /// Enough to keep the batcher's calls full while answers are collected.
 const WINDOW: usize = 4 * MAX_BATCH;
-/// A message's time runs from its launch, so it should wait for no more than one call before its own.
+/// A message's timeout runs from its launch, so it should wait for no more than one call before its own.
 const WINDOW_BYTES: usize = MAX_BATCH_BYTES * 3 / 2;
 
 impl Queue {
@@ -135,8 +135,8 @@ async fn send_all(queue: Queue, sends: Vec<SendBuilder>) -> Receipts {
     }
 }
 
-/// A transient error has used up its time. It concerns the other messages unless the store is answering, as it is
-/// when this one was merely locked.
+/// The error to fail the remaining messages with, if the store is down. A transient error has already been retried
+/// until its timeout, but if the store is answering, this message was only locked.
 fn outage_behind(error: &Error, queue: &Queue) -> Option<crate::StoreError> {
     match error {
         Error::Store(error) if error.is_transient() && !queue.client().is_answering() => Some(error.clone()),

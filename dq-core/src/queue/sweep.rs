@@ -12,12 +12,17 @@ use crate::{AnyTopic, Error, Result, TopicName};
 impl Queue {
     /// [Replays](Self::replay) every message that was parked when it began, a page at a time.
     pub fn replay_all(&self, topic: &impl AnyTopic) -> SweepBuilder {
-        SweepBuilder { queue: self.clone(), topic: topic.topic_name(), chore: Chore::Replay, progress: None }
+        SweepBuilder {
+            queue: self.clone(),
+            topic: topic.topic_name(),
+            operation: Operation::Replay,
+            progress: None,
+        }
     }
 
     /// [Discards](Self::discard) every message that was parked when it began, a page at a time.
     pub fn discard_all(&self, topic: &impl AnyTopic) -> SweepBuilder {
-        SweepBuilder { chore: Chore::Discard, ..self.replay_all(topic) }
+        SweepBuilder { operation: Operation::Discard, ..self.replay_all(topic) }
     }
 }
 
@@ -28,12 +33,12 @@ impl Queue {
 pub struct SweepBuilder {
     queue: Queue,
     topic: Result<TopicName>,
-    chore: Chore,
+    operation: Operation,
     progress: Option<Box<dyn FnMut(Swept) + Send>>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Chore {
+enum Operation {
     Replay,
     Discard,
 }
@@ -55,7 +60,7 @@ impl SweepBuilder {
     }
 
     async fn run(mut self) -> Result<Swept> {
-        let (queue, topic, chore) = (self.queue, self.topic?, self.chore);
+        let (queue, topic, operation) = (self.queue, self.topic?, self.operation);
         let cutoff = queue.client().now().await?.round_up();
         // Park times are whole milliseconds. A message that fails again must be parked in a later one.
         tokio::time::sleep(Duration::from_millis(2)).await;
@@ -66,7 +71,7 @@ impl SweepBuilder {
             let reached_the_cutoff = page.items.iter().any(|copy| copy.due > cutoff);
             let copies = page.items.into_iter().filter(|copy| copy.due <= cutoff);
             let mut failure = None;
-            for result in join_all(copies.map(|copy| chore.apply(&queue, &topic, copy))).await {
+            for result in join_all(copies.map(|copy| operation.apply(&queue, &topic, copy))).await {
                 match result {
                     Ok(true) => swept.done += 1,
                     Ok(false) => swept.skipped += 1,
@@ -83,7 +88,7 @@ impl SweepBuilder {
     }
 }
 
-impl Chore {
+impl Operation {
     async fn apply(self, queue: &Queue, topic: &TopicName, copy: Record) -> Result<bool> {
         match self {
             Self::Replay => match queue.replay_copy(topic, copy).await {
@@ -111,7 +116,7 @@ impl fmt::Debug for SweepBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SweepBuilder")
             .field("topic", &self.topic)
-            .field("chore", &self.chore)
+            .field("operation", &self.operation)
             .finish_non_exhaustive()
     }
 }

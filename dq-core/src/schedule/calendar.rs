@@ -10,7 +10,7 @@ use super::field::{DAY, HOUR, MINUTE, MONTH, SECOND, Values, WEEKDAY};
 pub(super) struct Calendar {
     /// A reading matches if it matches any of these.
     alternatives: Vec<cron::Schedule>,
-    /// Whether it names times of day, rather than a rhythm that follows the clock.
+    /// Whether it names times of day, rather than repeating every minute or hour.
     pub(super) is_fixed_time: bool,
 }
 

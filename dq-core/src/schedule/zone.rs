@@ -27,7 +27,7 @@ pub(super) fn next_after(calendar: &Calendar, zone: &TimeZone, after: SystemTime
         if !calendar.is_fixed_time {
             reading = calendar.next_after(changed_at - 1 + offset)?;
         }
-        // A fixed time that the clock jumped over fires as the clock lands.
+        // A fixed time that the clock skipped fires at the end of the gap.
         next = changed_at.max(reading - offset);
     }
     UNIX_EPOCH.checked_add(Duration::from_secs(next.try_into().ok()?))

@@ -22,7 +22,7 @@ pub struct Cron(Rhythm);
 #[derive(Clone, Debug)]
 enum Rhythm {
     Calendar(Schedule, Ticks),
-    /// `@every` counts from whenever it is asked, so it needs a ticker's fixed start.
+    /// `@every` has no fixed times of its own, so a ticker gives it a start to count from.
     Every(Ticker),
 }
 

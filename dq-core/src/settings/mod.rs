@@ -33,7 +33,7 @@ macro_rules! settings {
             $($(#[$all_attr])* pub $all: Option<$all_type>,)*
             /// What the worker tells balancers about itself, such as its region. Added to those set in code.
             pub labels: BTreeMap<String, String>,
-            /// Settings of single topics and channels, which beat all others.
+            /// Settings of single topics and channels, which override all others.
             pub topics: BTreeMap<TopicName, TopicSettings>,
         }
 
@@ -102,7 +102,7 @@ settings! {
     /// Everything that can be set from a file, in any format that serde reads. No setting is required.
     ///
     /// Give them to [`QueueBuilder::settings`](crate::QueueBuilder::settings), and the queue's workers use them too.
-    /// They beat what the code says: first `topics`, then the rest of the file, then the route, then the worker.
+    /// They override the code. The order is `topics`, then the rest of the file, then the route, then the worker.
     /// Durations are text, as [`parse_duration`](crate::parse_duration) reads it.
     ///
     /// ```

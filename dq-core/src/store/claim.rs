@@ -8,7 +8,7 @@ use super::{MAX_BATCH_BYTES, NodeId, Record, Timestamp, Token};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Claim {
-    /// Who asks, and so whose assignments to take.
+    /// The node that claims. The claim takes its assignments.
     pub node: NodeId,
     /// Random, and different for every claim.
     pub token: Token,
@@ -21,7 +21,7 @@ pub struct Claim {
     /// Which records to consider.
     pub scope: Scope,
     /// A low-water mark: the store need not look at records due before it, except for the node's assignments.
-    /// Ignoring it is always right. A claim of zero must ignore it.
+    /// Ignoring it is always safe. A claim of zero must ignore it.
     ///
     /// It spares a store the deleted rows that linger at the start of an index. **Invariant:** whatever can be claimed
     /// below a worker's mark is on its way to that worker as a [`Hint`](super::Hint), or is found by its next claim of
@@ -106,7 +106,8 @@ pub struct Claimed {
     ///
     /// - After a claim that reached its limit of records or bytes: the reply's own time.
     /// - After a claim of zero, while a claim by this node would take something: a time that is not after now, and
-    ///   that as [`Claim::mark`] would hide none of it. This is how lost hints and ended leases are found.
+    ///   early enough to be the [`Claim::mark`] of a claim that finds all of it. This is how lost hints and ended
+    ///   leases are found.
     /// - Otherwise the earliest due time after now, or `None` if there is none. A store may count the ends of live
     ///   leases and assignments as due times here, and a [lossless](super::Capabilities::lossless) one must.
     pub next: Option<Timestamp>,
@@ -115,7 +116,7 @@ pub struct Claimed {
     /// exactly at the mark is still taken. A store that ignores marks leaves it at [`Timestamp::MIN`].
     pub mark: Timestamp,
     /// How far the claim got among the records that are due exactly at the mark, in an order of the store's own. It
-    /// lets the mark advance through a backlog that shares one due time. Zero is their start, and is always right.
+    /// lets the mark advance through a backlog that shares one due time. Zero is their start, and is always safe.
     ///
     /// dq-core passes it back as [`Claim::tiebreak`] until a hint names that due time or an earlier one. After a claim
     /// of zero it goes with [`next`](Self::next), not with the mark.

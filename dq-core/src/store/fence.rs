@@ -1,4 +1,4 @@
-//! Keeping a call that was given up on from landing after a later one.
+//! Stops a call that timed out from being applied after a newer one.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -10,6 +10,16 @@ use super::Reply;
 /// and a newer send, it overwrites that send. So a networked store passes a [`Pass`] with each put and removal. For at
 /// least an hour the server remembers the highest epoch that the client has used, on that topic or on all. It refuses
 /// a call with a lower one, whole, as [`unavailable`](super::StoreError::unavailable).
+///
+/// **Invariant:** once a call has been dropped, or has failed and may have been applied, every call that the client
+/// begins has a higher epoch. Of two calls that write the same record, the one with the lower epoch never lands last.
+///
+/// | what happens | the client's epoch | the server's |
+/// | --- | --- | --- |
+/// | a put of X leaves with epoch 0, and is held up in a proxy | 0 | 0 |
+/// | it times out | 1 | 0 |
+/// | a newer put of X leaves with epoch 1, and is applied | 1 | 1 |
+/// | the first put arrives, and is refused because 0 is below 1 | 1 | 1 |
 ///
 /// ```
 /// use dq_core::store::{Fence, Reply, StoreError, Timed, Timestamp};
@@ -27,13 +37,13 @@ pub struct Fence {
     epoch: AtomicU64,
 }
 
-/// What a call shows the server. See [`Fence`].
+/// The client and epoch that a call sends to the server. See [`Fence`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pass {
     /// Random, and the same for all calls through one fence.
     pub client: u64,
-    /// From 0, and higher than that of every call that had ended in doubt when this one began.
+    /// From 0, and higher than that of every earlier call that was dropped, or failed and may have been applied.
     pub epoch: u64,
 }
 
@@ -46,10 +56,10 @@ impl Fence {
     /// Makes a call. If that is dropped, or fails and may have been applied, later calls get a higher epoch.
     pub async fn guard<T, F: Future<Output = Reply<T>>>(&self, call: impl FnOnce(Pass) -> F) -> Reply<T> {
         let epoch = self.epoch.load(SeqCst);
-        let mut doubt = Doubt { fence: self, next_epoch: epoch + 1 };
+        let mut guard = EpochGuard { fence: self, next_epoch: epoch + 1 };
         let reply = call(Pass { client: self.client, epoch }).await;
         if !reply.as_ref().is_err_and(|error| error.may_have_applied()) {
-            doubt.next_epoch = epoch;
+            guard.next_epoch = epoch;
         }
         reply
     }
@@ -61,12 +71,13 @@ impl Default for Fence {
     }
 }
 
-struct Doubt<'a> {
+/// Raises the epoch on drop, so that a call whose future is dropped raises it too.
+struct EpochGuard<'a> {
     fence: &'a Fence,
     next_epoch: u64,
 }
 
-impl Drop for Doubt<'_> {
+impl Drop for EpochGuard<'_> {
     fn drop(&mut self) {
         self.fence.epoch.fetch_max(self.next_epoch, SeqCst);
     }
@@ -80,7 +91,7 @@ mod tests {
     use crate::store::{StoreError, Timed, Timestamp};
 
     #[test]
-    fn only_doubt_raises_the_epoch() {
+    fn only_an_unknown_outcome_raises_the_epoch() {
         let fence = Fence::new();
         let epoch = || {
             let call = fence.guard(|pass| async move { Ok(Timed::new(Timestamp::MIN, pass.epoch)) });

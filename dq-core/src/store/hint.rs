@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::{NodeId, Timestamp};
 
-/// A [`Hint::Due`] for a time further away than this may be left out, since workers look more often than that.
+/// A [`Hint::Due`] for a time further away than this may be left out, since workers poll more often than that.
 pub const HINT_HORIZON: Duration = Duration::from_secs(10);
 
-/// A reason for a worker to look sooner than it would.
+/// Tells a worker to claim sooner than it had planned.
 ///
-/// Hints may be lost or repeated; polling is the truth. A store that declares [`Capabilities::hints`] sends them to
-/// every watcher of the topic, in every process, and only once the change can be seen by a claim. A stream never
-/// ends while its store lives, and holds a bounded number of hints for a watcher that does not read.
+/// Hints may be lost or repeated; polls find what they miss. A store that declares [`Capabilities::hints`]
+/// sends them to every watcher of the topic, in every process, and only once the change can be seen by a claim. A
+/// stream never ends while its store lives, and holds a bounded number of hints for a watcher that does not read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Hint {
@@ -21,9 +21,29 @@ pub enum Hint {
     /// A record falls due at this time. Sent once by each call that puts records or makes them wait, with the
     /// earliest of their due times, even if that is past.
     ///
-    /// It may be left out if the time is beyond [`HINT_HORIZON`]. A store that runs calls one at a time and ignores
-    /// [marks](super::Claim::mark) may also leave it out when a record without a lease is due no later. Any other may
-    /// do so if, once the call's records can be seen, it finds one that is due strictly earlier and not yet.
+    /// A store that is not [lossless](Capabilities::lossless) may leave it out in three cases:
+    ///
+    /// 1. The time is beyond [`HINT_HORIZON`].
+    /// 2. After the call's records have become visible to claims, the store finds another record whose due time is
+    ///    still in the future, and strictly earlier than theirs.
+    /// 3. The store runs calls one at a time and ignores [marks](super::Claim::mark), and another record without a
+    ///    lease is due no later than theirs.
+    ///
+    /// **Invariant:** a hint is left out only if a worker will claim anyway, after the new records are visible and no
+    /// later than their due time. That claim takes them, or reports their time in
+    /// [`Claimed::next`](super::Claimed::next).
+    ///
+    /// In the second case:
+    ///
+    /// | time | what happens | the worker's next claim |
+    /// | --- | --- | --- |
+    /// | 100 | A is put with the due time 500, and is hinted | 500 |
+    /// | 200 | B is put with the due time 600. After its commit the store finds A, and sends no hint | 500 |
+    /// | 500 | a claim takes A, or finds that it was cancelled, and answers "next at 600" | 600 |
+    /// | 600 | a claim takes B | |
+    ///
+    /// Had the store looked before B's commit, the claim at 500 could have run in between and missed B. Had A been due
+    /// already, its claim could have been under way, with the same result.
     Due(Timestamp),
     /// Records await this node. Sent by each call that assigns records, once for each of their nodes.
     Assigned(NodeId),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::{MAX_BATCH, MAX_BATCH_BYTES, Timestamp};
 
-/// Where a listing goes on. Only the store that made it can read it, and refuses one that it cannot read.
+/// Where a listing continues. Only the store that made it can read it. A store refuses one that it cannot read.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(transparent)]
 pub struct Cursor(String);
@@ -80,7 +80,7 @@ impl Default for PageRequest {
 pub struct Page<T> {
     /// The items. A page may be short, even empty, without being the last.
     pub items: Vec<T>,
-    /// Where the listing goes on, or `None` at its end.
+    /// Where the listing continues, or `None` at its end.
     pub next: Option<Cursor>,
 }
 
@@ -91,7 +91,7 @@ impl<T> Page<T> {
     }
 }
 
-/// How hard to count.
+/// How far to count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StatsRequest {

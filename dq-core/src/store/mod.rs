@@ -90,11 +90,11 @@ impl<T> Timed<T> {
 /// - A call is atomic per record. Results match inputs by position, and an empty batch gets an empty answer.
 /// - A batch has at most [`MAX_BATCH`] entries and never holds an id twice.
 /// - Topics are independent, names and bytes come back exactly as given, and an unknown topic is just empty.
-///   A topic that is empty again keeps nothing for good but its name and its pause.
+///   A topic that is empty again permanently keeps only its name and its pause.
 /// - dq-core sets the deadlines and repeats what is safe to repeat, so a store may fail fast. A call's future
 ///   may be dropped at any point; later calls must still work, and a silent connection must be replaced.
-/// - A put or removal that was dropped, or failed in doubt, must not undo one that the same client began after
-///   that. Over a network, that takes a [`Fence`].
+/// - A put or removal that was dropped, or that failed and may have been applied, must not undo one that the same
+///   client began after that. Over a network, that takes a [`Fence`].
 ///
 /// # Later releases
 ///
@@ -119,7 +119,8 @@ pub trait Store: Any + Send + Sync {
     ///
     /// It takes the live assignments of [`Claim::node`] first. Then, unless the scope is [`Scope::Assigned`], it takes
     /// records that are due and have no live lease, earliest due time first. Records whose lease has ended may come
-    /// before the others, and ties come in any order. There is no reaper: this is how a dead holder's work returns.
+    /// before the others, and ties come in any order. There is no reaper: this is how a crashed worker's records come
+    /// back.
     ///
     /// Each record taken gets a lease with the claim's token and one more in `claims`, and is returned as it then
     /// is. Its due time, stamp and revision do not change. No two claims take the same record while a lease is live.

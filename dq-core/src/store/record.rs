@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{Id, NodeId, Timestamp};
 
-/// The two sets of records that a topic has. Ids on one have nothing to do with ids on the other.
+/// The two sets of records that a topic has. Each has its own ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Shelf {
@@ -14,11 +14,11 @@ pub enum Shelf {
     Parked,
 }
 
-/// The random mark of the put that wrote a record. Any value may occur, zero too.
+/// A random number that identifies the put that wrote a record. Any value may occur, zero too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp(pub u64);
 
-/// The random mark of the claim that holds a record. Any value may occur, zero too.
+/// A random number that identifies the claim that holds a record. Any value may occur, zero too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Token(pub u64);
 
@@ -39,7 +39,7 @@ pub struct Record {
     pub state: Bytes,
     /// When it falls due, or when it was parked. A claim never changes it.
     pub due: Timestamp,
-    /// How many claims took it since it was last put or let go. Above one, a holder vanished.
+    /// How many claims took it since it was last put or released. Above one, an earlier holder never settled it.
     pub claims: u32,
     /// Its lease, which stays after its end until the record is claimed, settled or replaced.
     pub lease: Option<Lease>,

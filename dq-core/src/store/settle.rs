@@ -49,7 +49,7 @@ impl Settlement {
 pub enum Action {
     /// Delete it.
     Remove,
-    /// Let it go: no lease, no claims, one more revision.
+    /// Release it: no lease, no claims, one more revision.
     Wait {
         /// The new due time, which may be in the past.
         due: When,

@@ -1,4 +1,4 @@
-//! Sends and cancels that bypass the queue's lanes, for a backend that can join the caller's transaction.
+//! Sends and cancels that bypass the queue's batching, for a backend that can join the caller's transaction.
 
 use async_trait::async_trait;
 

@@ -73,7 +73,7 @@ pub(crate) fn encode_state(progress: &Progress) -> Bytes {
     if out.0.len() == 1 { Bytes::new() } else { out.0.into() }
 }
 
-/// The progress in `state`, and why it is only a wrapper around the real one, if it is.
+/// Decodes `state`. If it is unreadable, gives a fresh progress that carries its bytes, and the reason.
 pub(crate) fn decode_state(state: &Bytes) -> (Progress, Option<Unreadable>) {
     let outer = match read(state) {
         Ok(progress) => progress,

@@ -64,7 +64,7 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
             "{message}; a pooler in transaction mode must support prepared statements, \
              as PgBouncer does from 1.21 with max_prepared_statements above 0"
         )),
-        // A call that was overtaken, a deadlock, a standby, or a server short of memory.
+        // A call that the fence refused, a deadlock, a standby, or a server short of memory.
         ("DQ002" | "40001" | "40P01" | "25006" | "53200" | "53300", _) => StoreError::unavailable(message),
         // These can also come after the commit.
         (_, "08" | "57") => StoreError::interrupted(message),

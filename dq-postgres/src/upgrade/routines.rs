@@ -6,7 +6,7 @@
 
 use dq_core::store::HINT_HORIZON;
 
-/// A queue's table swings between empty and huge faster than its statistics follow, so these leave the planner only
+/// A queue's table goes from empty to huge faster than its statistics are updated, so these leave the planner only
 /// the intended index scans.
 const PINNED_PLANS: [(&str, &str); 7] = [
     ("plan_cache_mode", "force_generic_plan"),

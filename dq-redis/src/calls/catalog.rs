@@ -1,4 +1,4 @@
-//! What a namespace knows of itself: its layout's version, its topics, and which of them are paused.
+//! A namespace's metadata: its layout's version, its topics, and which of them are paused.
 
 use dq_core::StoreError;
 use dq_core::store::{Cursor, MAX_BATCH, Page, PageRequest, Reply, Timed, Timestamp, TopicName};
@@ -32,7 +32,7 @@ impl Calls {
         ))
     }
 
-    /// Lists a topic before its first write. Scripts ask for this, since in a cluster the list is beyond their reach.
+    /// Lists a topic before its first write. Scripts ask for this, since in a cluster the list is on another shard.
     pub(super) async fn enlist(&self, topic: &TopicName) -> Result<(), StoreError> {
         self.check_layout().await?;
         self.mark_layout(Slot::of(&self.keys.layout), &self.keys.layout).await?;

@@ -43,7 +43,7 @@ impl Calls {
         Ok(Timed::new(now, Claimed::new(records, next)))
     }
 
-    /// A claim of zero. Workers make one regularly, so it also keeps an eye on the index.
+    /// A claim of zero. Workers make one regularly, so it also checks the index for missing entries.
     pub(crate) async fn look(self: &Arc<Self>, topic: &TopicName, node: &NodeId) -> Reply<Claimed> {
         let mut call = self.call(&script::LOOK, topic);
         call.command.arg(node.as_str());

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::channels::{Channels, Generation};
 use crate::net::{Address, Connection, Failure, Routes, Topology};
 
-/// How often the connection must prove that it is alive.
+/// How often the connection is pinged.
 const PING_EVERY: Duration = Duration::from_secs(3);
 
 /// How long a channel that the server refused waits before it is asked for again.
@@ -42,7 +42,7 @@ impl Listener<'_> {
             let started = Instant::now();
             if let Err(error) = self.listen(&mut changes).await {
                 tracing::debug!(%error, "no hints from Redis until its connection is replaced");
-                self.topology.doubt();
+                self.topology.request_refresh();
                 if started.elapsed() > PING_EVERY {
                     delays.reset();
                 }
@@ -115,7 +115,7 @@ impl Session {
 
     async fn ping(&self) -> Result<(), Failure> {
         match self.connection.send(&redis::cmd("PING")).await {
-            // A refusal is a sign of life too.
+            // An error reply also shows that the connection is alive.
             Ok(_) | Err(Failure::Reply { .. }) => Ok(()),
             Err(failure) => Err(failure),
         }
@@ -143,8 +143,8 @@ impl Session {
                 self.subscribed.insert(name, generation);
                 continue;
             };
-            if failure.casts_doubt_on_routes() {
-                topology.doubt();
+            if failure.suggests_stale_routes() {
+                topology.request_refresh();
             }
             if matches!(failure, Failure::Transport(_)) {
                 return Err(failure);

@@ -11,7 +11,7 @@ elseif action == 'leave' then
   call('HDEL', NODES, node)
 end
 
--- Every write clears out the dead, so the hash is never much larger than the set of workers.
+-- Every write deletes expired nodes, so the hash is never much larger than the set of workers.
 local entries, live, last_end = call('HGETALL', NODES), {}, 0
 for at = 1, #entries, 2 do
   local ends = tonumber(sub(entries[at + 1], 1, 15)) or 0

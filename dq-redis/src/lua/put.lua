@@ -27,7 +27,7 @@ local function note(position, outcome, due)
   notes[at + 1], notes[at + 2], notes[at + 3] = position, outcome, due
 end
 
--- The slow path, for a put that has a condition or meets something. Gives the record to write, if any.
+-- The slow path, for a put that has a condition or finds an existing record. Gives the record to write, if any.
 local function contend(position, id, due, record)
   local old, lease, condition = olds[position], leases[position], conditions[position]
   local old_due, first_outcome, stamp = parse(old)

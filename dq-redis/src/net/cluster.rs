@@ -43,7 +43,7 @@ impl Cluster {
     pub(super) async fn follow(mut self) {
         loop {
             sleep(MIN_AGE).await;
-            let _ = timeout(MAX_AGE, self.topology.doubted()).await;
+            let _ = timeout(MAX_AGE, self.topology.refresh_requested()).await;
             if let Err(error) = self.refresh().await {
                 tracing::debug!(%error, "cannot refresh the slots of the Redis Cluster");
             }

@@ -1,4 +1,4 @@
-//! One open connection, which knows when it is no longer worth using.
+//! One open connection, which detects when it has failed or gone silent.
 
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ pub(crate) struct Connection {
     address: Address,
     timeout: Duration,
     retired: CancellationToken,
-    /// When the first command since the last reply was sent. It tells of silence that no caller stayed to see.
+    /// When the first command since the last reply was sent. It detects a silent server even if every caller
+    /// gives up before the timeout.
     unanswered_since: Mutex<Option<Instant>>,
 }
 

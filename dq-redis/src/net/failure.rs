@@ -50,8 +50,8 @@ impl Failure {
         }
     }
 
-    /// Whether the keys may have a new home.
-    pub(crate) fn casts_doubt_on_routes(&self) -> bool {
+    /// Whether the keys may have moved to another server.
+    pub(crate) fn suggests_stale_routes(&self) -> bool {
         self.spoils_connection() || self.reply("MOVED").or(self.reply("CLUSTERDOWN")).is_some()
     }
 }

@@ -11,7 +11,7 @@ use super::{Address, Connection};
 
 type Attempt = Shared<BoxFuture<'static, Result<Arc<Connection>, StoreError>>>;
 
-/// Callers share one attempt to connect, and its failure. Backing off is their business.
+/// Callers share one attempt to connect, and its failure. They do their own backing off.
 #[derive(Default)]
 pub(super) struct Link {
     latest: Mutex<Option<Attempt>>,
@@ -25,7 +25,7 @@ impl Link {
     ) -> Result<Arc<Connection>, StoreError> {
         let attempt = {
             let mut latest = self.latest.lock();
-            // Polling learns the end of an attempt whose callers all left.
+            // Poll it, since an attempt may have ended after all its callers were dropped.
             match latest.as_ref().map(|attempt| (attempt, attempt.clone().now_or_never())) {
                 Some((_, Some(Ok(connection)))) if connection.is_usable() => return Ok(connection),
                 Some((pending, None)) => pending.clone(),

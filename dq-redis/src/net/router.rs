@@ -76,7 +76,7 @@ impl Router {
 
     fn owner(&self, slot: Slot) -> Result<Arc<Server>, StoreError> {
         self.topology.routes().owner(slot).cloned().ok_or_else(|| {
-            self.topology.doubt();
+            self.topology.request_refresh();
             StoreError::unavailable("no node of the Redis Cluster serves the topic's slot")
         })
     }
@@ -93,8 +93,8 @@ impl Router {
             Ok(connection) => connection.send(command).await,
             Err(error) => Err(error.into()),
         };
-        if reply.as_ref().is_err_and(Failure::casts_doubt_on_routes) {
-            self.topology.doubt();
+        if reply.as_ref().is_err_and(Failure::suggests_stale_routes) {
+            self.topology.request_refresh();
         }
         reply
     }

@@ -74,17 +74,22 @@ impl Routes {
     }
 }
 
-/// The present routes, shared by those who use them and the task that keeps them true.
+/// The present routes, shared by those who use them and the task that refreshes them.
 pub(crate) struct Topology {
     pub(crate) dialer: Arc<Dialer>,
     pub(crate) clustered: bool,
     routes: watch::Sender<Arc<Routes>>,
-    doubts: Notify,
+    refresh_requests: Notify,
 }
 
 impl Topology {
     pub(super) fn new(dialer: Dialer, clustered: bool) -> Self {
-        Self { dialer: Arc::new(dialer), clustered, routes: watch::Sender::default(), doubts: Notify::new() }
+        Self {
+            dialer: Arc::new(dialer),
+            clustered,
+            routes: watch::Sender::default(),
+            refresh_requests: Notify::new(),
+        }
     }
 
     pub(crate) fn routes(&self) -> Arc<Routes> {
@@ -96,12 +101,12 @@ impl Topology {
     }
 
     /// Asks for the routes to be looked up again soon.
-    pub(crate) fn doubt(&self) {
-        self.doubts.notify_one();
+    pub(crate) fn request_refresh(&self) {
+        self.refresh_requests.notify_one();
     }
 
-    pub(super) async fn doubted(&self) {
-        self.doubts.notified().await;
+    pub(super) async fn refresh_requested(&self) {
+        self.refresh_requests.notified().await;
     }
 
     /// The known server at `address` with its connections, or a new one.

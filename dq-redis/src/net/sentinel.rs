@@ -52,7 +52,7 @@ impl Sentinels {
         let mut reachable = true;
         loop {
             sleep(MIN_AGE).await;
-            let _ = timeout(MAX_AGE, self.topology.doubted()).await;
+            let _ = timeout(MAX_AGE, self.topology.refresh_requested()).await;
             let outcome = self.refresh().await;
             if let (Err(error), true) = (&outcome, reachable) {
                 tracing::warn!(%error, "no Sentinel answers; staying with the last known primary");
@@ -61,7 +61,7 @@ impl Sentinels {
         }
     }
 
-    /// Goes by most of those that answer, so that a Sentinel which is cut off from the others does not mislead.
+    /// Takes the most common answer, so that a Sentinel which is cut off from the others does not mislead.
     pub(super) async fn refresh(&self) -> Result<(), StoreError> {
         let mut answers: FuturesUnordered<_> = self.all.iter().map(|sentinel| self.ask(sentinel)).collect();
         let mut votes = HashMap::<Address, usize>::new();
@@ -111,7 +111,7 @@ impl Sentinels {
         let topology = Arc::clone(&self.topology);
         let on_push = move |push: PushInfo| {
             if push.kind == PushKind::Message {
-                topology.doubt();
+                topology.request_refresh();
             }
         };
         let connection = Arc::new(self.dialer.dial(&sentinel.address, on_push).await?);

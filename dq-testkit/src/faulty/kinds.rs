@@ -78,7 +78,7 @@ pub enum Fault {
     /// It is delayed on its way there and again on its way back, by random times that add up to at most this.
     Jitter(Duration),
     /// A random part of its records, at least one, is left alone and answered as busy. Only puts, settlements and
-    /// removals can be busy; other calls pass this fault by.
+    /// removals can be busy; other calls ignore this fault.
     Busy,
 }
 

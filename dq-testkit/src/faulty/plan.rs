@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 
-/// The faults in store for one kind of call, or for hints.
+/// The faults planned for one kind of call, or for hints.
 pub(super) struct Plan<F> {
     /// Each fault with how many times it has yet to strike.
     script: VecDeque<(F, usize)>,

@@ -1,4 +1,4 @@
-//! Random steps. Few ids, nodes and times, so that they meet; tokens and versions that are mostly the right ones.
+//! Random steps. Few ids, nodes and times, so that they collide; tokens and versions that are mostly the right ones.
 
 use std::time::Duration;
 

@@ -118,7 +118,7 @@ impl RedisServer {
         self.0.restart();
     }
 
-    /// Stops the server in its tracks, with its connections left open.
+    /// Stops the server with `SIGSTOP`, with its connections left open.
     pub fn freeze(&self) {
         self.0.process.freeze();
     }

@@ -1,4 +1,4 @@
-//! The harness does what other tests rely on: its faults bite, and it leaves nothing behind.
+//! The harness does what other tests rely on: its faults take effect, and it leaves nothing behind.
 
 mod cleanup;
 mod proxy;

@@ -10,7 +10,7 @@ use crate::history::{Ending, Micros, Role, Setup, micros};
 /// How often a final handler may be started and not settle.
 const FINAL_DELIVERIES: u32 = 3;
 
-/// What was surely spent limits what may still run, and what may have been spent limits giving up.
+/// Bounds on what was spent. The lower limits what may still run, and the upper how early dq may give up.
 #[derive(Default)]
 pub(super) struct Budget {
     surely: Spent,

@@ -18,7 +18,7 @@ pub(super) struct Request<'a> {
     pub returned: Micros,
     /// The last moment at which the store may have applied it.
     pub until: Micros,
-    /// It met no fault, so it was applied once and its answer tells all.
+    /// It met no fault, so it was applied once and its answer is reliable.
     pub is_clean: bool,
 }
 

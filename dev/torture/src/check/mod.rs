@@ -18,7 +18,7 @@ use self::index::Index;
 pub use self::report::{Report, Rule, Totals, Violation};
 use crate::history::History;
 
-/// Holds a finished run against every [`Rule`].
+/// Checks a finished run against every [`Rule`].
 pub fn check(history: &History) -> Report {
     let mut report = Report::default();
     let index = Index::of(history, &mut report);

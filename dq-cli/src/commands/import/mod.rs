@@ -19,7 +19,7 @@ use crate::connect::Setup;
 use crate::output::{Format, note, progress_bar};
 use crate::signals::Signals;
 
-/// With this many, it is more likely the wrong file than a few slips.
+/// With this many, it is more likely the wrong file than a few mistakes.
 const MOST_BAD_LINES: usize = 100;
 
 #[derive(clap::Args)]

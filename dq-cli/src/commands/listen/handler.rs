@@ -37,8 +37,8 @@ impl Handler {
         let result = match result {
             Ok(()) => Ok(()),
             Err(Failure::OfTheMessage(error)) => Err(error),
-            // Any answer would acknowledge the message or cost it an attempt. Left stranded, it is handed back for
-            // nothing by the shutdown that the fault sets off.
+            // Any answer would acknowledge the message or cost it an attempt. So never answer: the shutdown that
+            // follows the fault hands it back, with nothing counted.
             Err(Failure::OfThisProcess(fault)) => {
                 self.tally.send_modify(|tally| tally.fault = tally.fault.take().or(Some(fault)));
                 return std::future::pending().await;

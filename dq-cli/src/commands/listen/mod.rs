@@ -94,8 +94,8 @@ impl Listen {
         handler.take_fault().map_or(Ok(()), Err)
     }
 
-    /// Puts the flags where they beat the whole file, and takes the timeout out: it is for the command alone, and the
-    /// worker would count the wait for a slow reader too.
+    /// Puts the flags where they override the whole file, and takes the timeout out: it is for the command alone, and
+    /// the worker would count the wait for a slow reader too.
     fn overrule(&self, settings: &mut Settings) -> Option<Duration> {
         settings.node = self.node.clone().or(settings.node.take());
         let topic = settings.topics.entry(self.topic.clone()).or_default();

@@ -1,5 +1,6 @@
 -- Claims scan the index on (topic, due, batch) from a mark, so that they don't read the dead rows before it. The
 -- mark is a position in that index: a due time, and a batch as its tiebreak. The client keeps it between claims.
+-- The documentation of dq_core::store::Claim::mark describes the client's side.
 --
 -- Invariant: between the old mark and the new, a claim leaves no row that it could have taken. Three kinds of row can
 -- still come to lie before a mark. One that commits later is hinted, which lowers the mark to (its due time, 0). One

@@ -46,12 +46,9 @@ END $$;
 
 -- Fails, and so undoes, a call that its client gave up on, if a later call of that client has committed.
 --
--- Invariant: of two calls by one client that write the same row, the one with the lower epoch never commits last.
--- The check comes after the call's writes. By then either the later call has committed, and its epoch is in `fences`,
--- or this call has locked the row, and the later call must wait for it.
---
--- Example: a put of X at epoch 0 is held up in a proxy and times out. The client's next put of X has epoch 1, and
--- records that. The first put then arrives, overwrites X, finds epoch 1, and is rolled back.
+-- The documentation of dq_core::store::Fence has the invariant and an example. Calls run concurrently here, so the
+-- check comes after the call's writes. By then either the later call has committed, and its epoch is in `fences`, or
+-- this call has locked the row, and the later call must wait for it.
 CREATE OR REPLACE FUNCTION @schema@.pass_fence(now_us bigint, in_client bigint, in_epoch bigint) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -18,12 +18,8 @@ END $$;
 
 -- Whether rows that have been committed, the first due at `earliest`, need a hint.
 --
--- Invariant: a hint is left out only if, after the commit, an earlier row has yet to fall due. A worker will claim at
--- or before that row's time, and that claim sees the new rows and reports their time, even if the earlier row is gone.
---
--- Example: A is due at 10:05. At 10:00 a put commits B, due at 10:06, finds A, and sends no hint. The claim at 10:05
--- takes A and answers "next at 10:06". Had the put looked before its commit, that claim could have run in between
--- and missed B.
+-- They need none if an earlier row has yet to fall due. This must run after their commit: the documentation of
+-- dq_core::store::Hint::Due has the invariant and an example.
 CREATE OR REPLACE FUNCTION @schema@.needs_hint(in_topic text, earliest bigint) RETURNS boolean
 LANGUAGE plpgsql @pinned@ @impatient@ AS $$
 DECLARE

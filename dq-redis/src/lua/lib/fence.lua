@@ -1,4 +1,5 @@
--- Refuses a call that its client has given up on and overtaken. It takes the last key, and the first own argument.
+-- Refuses a call whose epoch is lower than one that its client has used since. The documentation of
+-- dq_core::store::Fence has the invariant and an example. It takes the last key, and the script's first own argument.
 
 local FENCE, epoch = KEYS[#KEYS], tonumber(ARGV[OWN])
 OWN = OWN + 1

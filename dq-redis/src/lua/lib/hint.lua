@@ -8,7 +8,8 @@ local function hint(text)
   redis.pcall(sharded and 'SPUBLISH' or 'PUBLISH', channel, text)
 end
 
--- Workers that wake for an earlier record learn of this one then.
+-- Sends no hint if an earlier record waits: the claim for that one reports this time. The documentation of
+-- dq_core::store::Hint::Due has the invariant and an example.
 local function hint_due(due)
   if due > now + HINT_HORIZON + 1 then return end
   local score = format('%d', due)

@@ -39,8 +39,8 @@ local function proceed_when_full()
   call('ZREM', DUE, '')
 end
 
--- Whether `topics` knows this topic. In a cluster that key is on another shard, and the topic's own layout key
--- stands witness.
+-- Whether `topics` knows this topic. In a cluster that key is on another shard, so this checks the topic's own layout
+-- key, which is written only after the topic has been listed.
 local function is_listed()
   return layout and (clustered or call('ZSCORE', TOPICS, topic))
 end

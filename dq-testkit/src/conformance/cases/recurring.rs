@@ -37,8 +37,8 @@ cases!(
         assert_eq!(app.queue.stats(&ORDERS).await.unwrap().waiting, 1);
     }
 
-    /// Occurrences keep their beat and run once across the workers. Missed ones collapse into one, and a handler can
-    /// finish the series.
+    /// Occurrences keep to their schedule and run once across the workers. Missed ones collapse into one, and a
+    /// handler can finish the series.
     async fn occurrences_keep_their_beat(kit: Kit) {
         let app = App::new(&kit);
         let first = register(&app.queue, SOON, "report").await.unwrap().due;

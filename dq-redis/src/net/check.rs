@@ -9,16 +9,16 @@ use super::{Address, Failure, Lane, Router};
 
 const OLDEST_VERSION: (u32, u32) = (6, 2);
 
-pub(crate) async fn vet_servers(router: &Router) -> Result<(), StoreError> {
+pub(crate) async fn check_servers(router: &Router) -> Result<(), StoreError> {
     let routes = router.topology().routes();
-    let verdicts = join_all(routes.servers().map(|server| vet(server, router.is_cluster()))).await;
+    let verdicts = join_all(routes.servers().map(|server| check_server(server, router.is_cluster()))).await;
     // One shard that is down must not keep an application from the others.
     let some_fit = verdicts.iter().any(Result::is_ok);
     let mut faults = verdicts.into_iter().filter_map(Result::err);
     faults.find(|fault| !(some_fit && fault.is_transient())).map_or(Ok(()), Err)
 }
 
-async fn vet(server: &Server, expect_cluster: bool) -> Result<(), StoreError> {
+async fn check_server(server: &Server, expect_cluster: bool) -> Result<(), StoreError> {
     match server.connection(Lane::Bulk).await?.send(&redis::cmd("INFO")).await {
         Ok(info) => {
             judge(&server.address, &String::from_redis_value(info).unwrap_or_default(), expect_cluster)
