@@ -147,7 +147,8 @@ async fn a_hand_back_after_a_lost_lease_counts_nothing() {
     let seen = rig.clone();
     let route = JOBS.handle_manual(move |job, ack| async move {
         let stopped = is_told(&seen, &job, Asks::Interrupted).await;
-        Ok(if stopped { ack.hand_back().await? } else { ack.done().await? })
+        let confirmed = if stopped { ack.hand_back().await } else { ack.done().await };
+        Ok(confirmed?)
     });
     let worker = through_an_outage(&rig, route).await;
     assert_eq!((rig.times(), rig.attempts()), (vec![0, 45_000], vec![1, 1]));

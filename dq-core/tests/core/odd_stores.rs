@@ -46,7 +46,7 @@ async fn a_store_that_gives_too_few_answers() {
 #[tokio::test(start_paused = true)]
 async fn a_store_that_promises_work_and_gives_none_causes_no_spin() {
     let rig = Rig::new();
-    let (queue, tricks) = rig.tampered(Tricks { cries_wolf: true, ..Tricks::default() });
+    let (queue, tricks) = rig.tampered(Tricks { promises_work: true, ..Tricks::default() });
     let worker = start(&queue, rig.route()).await;
     rig.until(1000).await;
     assert!(tricks.lock().calls <= 1000, "{} calls", tricks.lock().calls);

@@ -35,7 +35,7 @@ pub(crate) struct Tricks {
     /// Puts and settlements give no answers.
     pub forgets_answers: bool,
     /// Every claim gives nothing, and says that something is overdue.
-    pub cries_wolf: bool,
+    pub promises_work: bool,
     /// It moves marks up as far as it may, and a claim finds nothing while anything lies below its mark.
     pub obeys_marks: bool,
     /// The mark of each claim that could take something.
@@ -119,16 +119,16 @@ impl Store for Tampered {
 
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
         self.tricks.lock().claims.push(request.limit);
-        let Tricks { behind, damaged, cries_wolf, obeys_marks, .. } = *self.tricks.lock();
+        let Tricks { behind, damaged, promises_work, obeys_marks, .. } = *self.tricks.lock();
         if obeys_marks && request.limit > 0 && request.scope == Scope::All {
             return self.claim_from_the_mark(topic, request).await;
         }
         let mut request = request.clone();
-        if cries_wolf || !behind.is_zero() {
+        if promises_work || !behind.is_zero() {
             request.limit = 0;
         }
         let mut reply = self.pass(self.inner.claim(topic, &request)).await?;
-        if cries_wolf {
+        if promises_work {
             reply.value.next = Some(Timestamp::MIN);
         }
         for record in reply.value.records.iter_mut().filter(|record| Some(record.id.as_str()) == damaged) {
