@@ -1,9 +1,12 @@
 //! One shelf of records, and the indexes that answer every question about it without a scan.
 
+use std::collections::btree_map::Entry::Occupied;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use dq_core::store::{Cursor, Holder, Id, Lease, NodeId, Page, PageRequest, Record, StoreError, Timestamp};
+use dq_core::store::{
+    Cursor, Holder, Id, Lease, NodeId, Page, PageRequest, Record, StoreError, Timestamp, Token,
+};
 
 /// A record's place in line: by due time, then first in, first out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,6 +81,17 @@ impl Records {
     pub(crate) fn remove(&mut self, id: &Id) -> Option<Entry> {
         let place = self.places.remove(id)?;
         self.vacate(place)
+    }
+
+    /// Removes the record if `token` holds it, with one search of each tree.
+    pub(crate) fn remove_held(&mut self, id: &Id, token: Token) -> bool {
+        let Occupied(place) = self.places.entry(id.clone()) else { return false };
+        let Occupied(entry) = self.entries.entry(*place.get()) else { return false };
+        let is_held = entry.get().record.token() == Some(token);
+        if is_held {
+            self.index.remove(place.remove(), entry.remove().record.lease.as_ref());
+        }
+        is_held
     }
 
     fn vacate(&mut self, place: Place) -> Option<Entry> {

@@ -107,6 +107,9 @@ impl Topic {
         hints: &mut PendingHints,
     ) -> Result<Settled, StoreError> {
         let Settlement { id, token, action, park, .. } = settlement;
+        if let (Action::Remove, None) = (action, park) {
+            return Ok(if self.live.remove_held(id, *token) { Settled::Applied } else { Settled::Stale });
+        }
         let Some((place, held)) = self.live.find(id).filter(|(_, held)| held.record.token() == Some(*token))
         else {
             return Ok(Settled::Stale);

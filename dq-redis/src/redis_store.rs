@@ -129,7 +129,7 @@ impl Store for RedisStore {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_hints()
+        Capabilities::default().with_hints().with_pipelining()
     }
 }
 

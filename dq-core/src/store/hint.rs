@@ -61,6 +61,9 @@ pub struct Capabilities {
     pub lossless: bool,
     /// The store's clock follows `tokio::time::Instant`, so it works on paused time.
     pub tokio_clock: bool,
+    /// The server runs calls one at a time, so two claims never compete for records. Under a backlog a route then
+    /// sends a second claim before the first is answered, which keeps the server busy.
+    pub pipelining: bool,
 }
 
 impl Capabilities {
@@ -80,5 +83,11 @@ impl Capabilities {
     #[must_use]
     pub const fn with_tokio_clock(self) -> Self {
         Self { tokio_clock: true, ..self }
+    }
+
+    /// Declares [`pipelining`](Self::pipelining).
+    #[must_use]
+    pub const fn with_pipelining(self) -> Self {
+        Self { pipelining: true, ..self }
     }
 }

@@ -1,7 +1,4 @@
 //! News of messages to claim, on its way to the fetch stage.
-//!
-//! The fetch stage empties the inbox between claims, never during one. So a hint that arrives while a claim is in
-//! flight counts after that claim's answer, which may know nothing of it.
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -32,7 +29,7 @@ impl News {
         Self { earliest: Some(Mark { due, tiebreak: 0 }), ..Self::default() }
     }
 
-    fn merge(&mut self, more: Self) {
+    pub(super) fn merge(&mut self, more: Self) {
         self.earliest = self.earliest.into_iter().chain(more.earliest).min();
         self.has_assignments |= more.has_assignments;
         self.has_copies |= more.has_copies;

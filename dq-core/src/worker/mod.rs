@@ -14,8 +14,6 @@
 //! Two things flow back up, and neither imports a stage: [`slots`] that come free, and news of due messages in the
 //! [`inbox`]. [`pipeline`] builds the stages and hands each what it needs.
 
-#![expect(clippy::vec_box, reason = "a job is large, and stays in its box from claim to settlement")]
-
 mod builder;
 mod cluster;
 mod counters;

@@ -13,7 +13,7 @@ use super::execute::{Executor, Limits};
 use super::fetch::{Claimer, Fetcher, PlannerConfig, Polling, Tuning, Watcher};
 use super::inbox::Inbox;
 use super::settle::{Leases, RedefinedSeries, Settler};
-use super::slots::Slots;
+use super::slots::{Overlap, Slots};
 use super::stop::Stop;
 use crate::handler::{FinalHandler, Handlers, Origin};
 use crate::settings::{RouteConfig, WorkerConfig};
@@ -36,13 +36,17 @@ struct StoreProfile {
     polling: Polling,
     presence: Presence,
     tuning: Tuning,
+    pipelining: bool,
     knows_every_due_time: bool,
     /// Without hints, a route's own retries, segments and occurrences would wait for the next safety poll.
     must_announce_own_waits: bool,
 }
 
 impl StoreProfile {
-    fn new(Capabilities { hints, lossless, tokio_clock }: Capabilities, config: &WorkerConfig) -> Self {
+    fn new(
+        Capabilities { hints, lossless, tokio_clock, pipelining }: Capabilities,
+        config: &WorkerConfig,
+    ) -> Self {
         let (polling, presence) = match lossless {
             true => (Polling::OnDemand(config.poll_interval), Presence::UntilLeft),
             false => (Polling::Every(config.poll_interval), Presence::Heartbeat(config.heartbeat)),
@@ -51,6 +55,7 @@ impl StoreProfile {
             polling,
             presence: if config.standalone { Presence::Standalone } else { presence },
             tuning: Tuning { needs_fine_timer: !tokio_clock, saves_calls: !lossless },
+            pipelining,
             knows_every_due_time: lossless,
             must_announce_own_waits: !hints,
         }
@@ -101,8 +106,15 @@ impl Launcher {
         let (client, outboxes) = (queue.client(), queue.outboxes());
 
         let (inbox, counters) = (Arc::new(Inbox::default()), Arc::new(Counters::new(&topic)));
-        let slots =
-            Arc::new(Slots::new(concurrency, quota, balancer.is_some(), inbox.clone(), self.idled.clone()));
+        let overlap = Overlap::new(concurrency, profile.pipelining);
+        let slots = Arc::new(Slots::new(
+            concurrency,
+            overlap,
+            quota,
+            balancer.is_some(),
+            inbox.clone(),
+            self.idled.clone(),
+        ));
 
         let series = RedefinedSeries {
             client: client.clone(),
@@ -176,10 +188,8 @@ impl Launcher {
             counters: counters.clone(),
         };
         let knows_every_due_time = profile.knows_every_due_time;
-        let planning = (
-            scheduler,
-            PlannerConfig { topic: topic.clone(), concurrency, batch_limit, knows_every_due_time },
-        );
+        let planning =
+            (scheduler, PlannerConfig { topic: topic.clone(), overlap, batch_limit, knows_every_due_time });
         let mut fetcher =
             Fetcher::new(planning, claimer, profile.tuning, inbox, membership.clone(), suspects, dispatcher);
 

@@ -12,8 +12,29 @@ use tokio::sync::Notify;
 use super::inbox::Inbox;
 use crate::store::MAX_BATCH;
 
+/// Smaller parts cost the store more in calls than overlapping gains.
+const SMALLEST_PART: usize = 128;
+
+/// How a route claims a backlog: in parts of its concurrency, so that one part runs while the others are fetched.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Overlap {
+    /// The most messages in one claim.
+    pub part: usize,
+    pub claims_in_flight: usize,
+}
+
+impl Overlap {
+    /// `None` if the concurrency is too small to split.
+    pub(super) fn new(concurrency: usize, pipelining: bool) -> Option<Self> {
+        let claims_in_flight = if pipelining { 2 } else { 1 };
+        let part = (concurrency / (claims_in_flight + 1)).min(MAX_BATCH);
+        (part >= SMALLEST_PART).then_some(Self { part, claims_in_flight })
+    }
+}
+
 pub(super) struct Slots {
     concurrency: usize,
+    overlap: Option<Overlap>,
     /// Slots that a claim has reserved or a message has.
     taken: AtomicUsize,
     /// Handlers that have not ended. One that goes on after its `Ack` has no slot.
@@ -49,6 +70,7 @@ pub(super) enum Slot {
 impl Slots {
     pub(super) fn new(
         concurrency: usize,
+        overlap: Option<Overlap>,
         quota: Option<usize>,
         has_balancer: bool,
         inbox: Arc<Inbox>,
@@ -57,7 +79,19 @@ impl Slots {
         let (taken, running, unsettled, expected, claims) = Default::default();
         let quota = quota.map(|quota| Quota { unstarted: quota.into(), unreserved: quota.into() });
         let load_changed = has_balancer.then(Notify::new);
-        Self { concurrency, taken, running, unsettled, expected, claims, quota, inbox, idled, load_changed }
+        Self {
+            concurrency,
+            overlap,
+            taken,
+            running,
+            unsettled,
+            expected,
+            claims,
+            quota,
+            inbox,
+            idled,
+            load_changed,
+        }
     }
 
     pub(super) fn free(&self) -> usize {
@@ -152,9 +186,11 @@ impl Slots {
         }
     }
 
-    /// The fetch stage waits for slots only while there is none, so only the first to come free wakes it.
+    /// The fetch stage waits either for a first free slot or for a [part](Overlap::part), so only those wake it.
     fn release_taken(&self, count: usize) {
-        if self.taken.fetch_sub(count, SeqCst) == self.concurrency {
+        let free_before = self.concurrency.saturating_sub(self.taken.fetch_sub(count, SeqCst));
+        let completes = |Overlap { part, .. }| (free_before + 1..=free_before + count).contains(&part);
+        if free_before == 0 || self.overlap.is_some_and(completes) {
             self.inbox.wake();
         }
     }

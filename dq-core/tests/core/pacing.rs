@@ -1,6 +1,7 @@
 //! When calls leave for a store that takes a while, and how many there are.
 
 use crate::rig::*;
+use crate::tampered::Tricks;
 
 /// An instance whose every call of these kinds meets `latency`. No two may share a seed.
 fn distant_queue(rig: &Rig, seed: u64, calls: &[Call], latency: Fault) -> (Queue, Faults) {
@@ -116,4 +117,25 @@ async fn hand_offs_share_calls_and_stay_punctual() {
     let handed_off: u64 = workers.iter().map(|(worker, _)| counts(worker).handed_off).sum();
     let claims: u64 = workers.iter().map(|(_, faults)| faults.count(Call::Claim)).sum();
     assert!(handed_off > 600 && claims < 2000, "{handed_off} hand-offs, {claims} claims");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_is_claimed_while_handlers_run_and_never_beyond_the_slots() {
+    for pipelining in [false, true] {
+        let rig = Rig::new();
+        rig.send_many("takes 10", 9000).await;
+        let (store, tricks) = rig.tampered_store(Tricks { pipelining, ..Tricks::default() });
+        let store = FaultyStore::new(store, 1);
+        store.faults().set_rate(Call::Claim, Fault::DelayReply(ms(10)), 1.0);
+        let worker = start(&Queue::new(store), rig.route().concurrency(900)).await;
+        let mut overlapped = 0;
+        while counts(&worker).done < 9000 {
+            tokio::time::sleep(ms(1)).await;
+            let leased = rig.queue.stats(&JOBS).await.unwrap().running.get() as usize;
+            assert!(leased <= 900, "{leased} are leased");
+            overlapped += usize::from((1..leased).contains(&counts(&worker).running));
+        }
+        assert!(overlapped > 100, "{overlapped} of {} ms", rig.elapsed());
+        assert!(tricks.lock().claims.contains(if pipelining { &300 } else { &450 }));
+    }
 }

@@ -28,6 +28,7 @@ pub(crate) struct Tricks {
     pub calls: usize,
     /// It declares all that the memory store does.
     pub lossless: bool,
+    pub pipelining: bool,
     pub panics: bool,
     pub watch_panics: bool,
     pub watch_ends: bool,
@@ -180,6 +181,7 @@ impl Store for Tampered {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.inner.capabilities();
         capabilities.lossless = self.tricks.lock().lossless;
+        capabilities.pipelining = self.tricks.lock().pipelining;
         capabilities.hints = !self.tricks.lock().has_no_hints;
         capabilities
     }

@@ -35,7 +35,7 @@ pub(in crate::worker) struct Broadcaster {
 impl Broadcaster {
     /// Takes broadcasts that have no copies yet, and the copies of other nodes. Gives back the broadcasts, each now
     /// this node's copy.
-    pub(in crate::worker) async fn spread(&self, jobs: Vec<Box<Job>>) -> Vec<Box<Job>> {
+    pub(in crate::worker) async fn spread(&self, jobs: Vec<Job>) -> Vec<Job> {
         if jobs.is_empty() {
             return jobs;
         }
@@ -58,7 +58,7 @@ impl Broadcaster {
             .collect()
     }
 
-    async fn copy(&self, mut job: Box<Job>, nodes: &[Node]) -> Option<Box<Job>> {
+    async fn copy(&self, mut job: Job, nodes: &[Node]) -> Option<Job> {
         let local = self.membership.local().id();
         let others = nodes.iter().map(Node::id).filter(|&node| node != local);
         let puts = others.map(|node| {

@@ -42,7 +42,7 @@ impl Placer {
     }
 
     /// Hands off or defers the jobs that should not run here, and gives back the rest.
-    pub(in crate::worker) async fn place(&mut self, jobs: Vec<Box<Job>>) -> Vec<Box<Job>> {
+    pub(in crate::worker) async fn place(&mut self, jobs: Vec<Job>) -> Vec<Job> {
         if jobs.is_empty() {
             return jobs;
         }
@@ -115,7 +115,7 @@ impl Placer {
 }
 
 /// Assigns the job to `node`, which then runs it without asking its own balancer.
-pub(super) fn hand_off(mut job: Box<Job>, node: NodeId, assignment: Duration) {
+pub(super) fn hand_off(mut job: Job, node: NodeId, assignment: Duration) {
     job.progress.handed_off = true;
     drop(job.assign(node, assignment, Effect::HandedOff));
 }

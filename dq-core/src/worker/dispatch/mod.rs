@@ -42,8 +42,8 @@ enum Destination {
 /// The jobs of one claim that may belong on other nodes.
 #[derive(Default)]
 struct ClusterJobs {
-    to_place: Vec<Box<Job>>,
-    to_spread: Vec<Box<Job>>,
+    to_place: Vec<Job>,
+    to_spread: Vec<Job>,
 }
 
 /// Starts jobs that have had to wait, unless the worker began to stop or their lease ran out meanwhile.
@@ -54,7 +54,7 @@ struct Starter {
 }
 
 impl Starter {
-    fn start(&self, job: Box<Job>, failure: Option<Box<Failure>>) {
+    fn start(&self, job: Job, failure: Option<Box<Failure>>) {
         if self.stopping.is_cancelled() || job.is_lease_lost() {
             job.settle(Ending::HandedBack)
         } else {
@@ -86,7 +86,7 @@ impl Dispatcher {
         (dispatcher, task)
     }
 
-    pub(super) fn dispatch(&self, jobs: Vec<Box<Job>>) {
+    pub(super) fn dispatch(&self, jobs: Vec<Job>) {
         if self.starter.stopping.is_cancelled() {
             return hand_back(jobs);
         }
@@ -113,20 +113,23 @@ impl Dispatcher {
     }
 
     /// Whether some of `jobs` are likely to go to other nodes.
-    pub(super) fn may_hand_off(&self, jobs: &[Box<Job>]) -> bool {
+    pub(super) fn may_hand_off(&self, jobs: &[Job]) -> bool {
         self.has_balancer
             && self.membership.may_have_peers()
             && jobs.iter().any(|job| !job.progress.handed_off)
     }
 
     fn destination(&self, job: &mut Job) -> Destination {
-        let failure = match (job.unreadable.take(), admit(&job.progress, &self.policy)) {
-            (Some(Unreadable::Damaged(error)), _) => return Destination::Store(Ending::Damaged(error)),
-            (Some(Unreadable::NotHere(error)), _) => return Destination::Store(Ending::Undecodable(error)),
-            (None, Admission::Refused(ending)) => return Destination::Store(ending),
-            (None, Admission::FinalHandler(failure)) => Some(Box::new(failure)),
-            (None, Admission::Handler) => None,
-        };
+        let failure =
+            match (job.unreadable.take().map(|problem| *problem), admit(&job.progress, &self.policy)) {
+                (Some(Unreadable::Damaged(error)), _) => return Destination::Store(Ending::Damaged(error)),
+                (Some(Unreadable::NotHere(error)), _) => {
+                    return Destination::Store(Ending::Undecodable(error));
+                }
+                (None, Admission::Refused(ending)) => return Destination::Store(ending),
+                (None, Admission::FinalHandler(failure)) => Some(Box::new(failure)),
+                (None, Admission::Handler) => None,
+            };
         let (progress, local) = (&job.progress, self.membership.local().id());
         let is_everywhere = job.envelope.model == Model::Everywhere && !progress.detached;
         let is_original = is_everywhere && progress.pinned.is_none();
@@ -148,6 +151,6 @@ impl Dispatcher {
 }
 
 /// Gives jobs back unstarted.
-pub(super) fn hand_back(jobs: Vec<Box<Job>>) {
+pub(super) fn hand_back(jobs: Vec<Job>) {
     jobs.into_iter().for_each(|job| job.settle(Ending::HandedBack));
 }

@@ -37,7 +37,7 @@ use crate::{Error, Failure, NodeId, TopicName};
 const CLEARED_ALONE: usize = 3;
 
 /// A suspect, with the failure to tell if it is for the final handler.
-type Suspect = (Box<Job>, Option<Box<Failure>>);
+type Suspect = (Job, Option<Box<Failure>>);
 
 /// The suspects that are running in a worker, on any route.
 #[derive(Default)]
@@ -197,7 +197,7 @@ impl Suspects {
         for (mut job, failure) in suspects {
             let may_share = may_share_a_crash(&job.progress, &self.policy);
             if let Some(place) = job.has_slot().then(|| self.quarantine.enter(may_share)).flatten() {
-                job.until_settled = Some(Box::new(place));
+                job.keep_until_settled(place);
                 admitted.push((job, failure));
             } else {
                 needs_to_be_alone = !may_share;

@@ -46,7 +46,7 @@ impl Executor {
     }
 
     /// Starts the job's handler, or its final handler if there is a `failure` to tell.
-    pub(super) fn start(self: &Arc<Self>, mut job: Box<Job>, failure: Option<Box<Failure>>) {
+    pub(super) fn start(self: &Arc<Self>, mut job: Job, failure: Option<Box<Failure>>) {
         job.start();
         self.slots.handler_started();
         let (running, span) = (Running(self.clone()), self.span_of(&job));
@@ -78,7 +78,7 @@ impl Executor {
     }
 
     /// Settling frees the slot. The handler goes on meanwhile, and waits for the store's answer through its `Ack`.
-    async fn settle_for_ack(&self, job: Box<Job>, acked: Box<call::Acked>) {
+    async fn settle_for_ack(&self, job: Job, acked: Box<call::Acked>) {
         let call::Acked { used, handler } = *acked;
         let ending = self.in_view_of_interruptions(&job, used.ending);
         let is_refused = ending == Ending::LeaseLost;

@@ -1,18 +1,19 @@
 //! The first stage: claiming messages when the [`planner`] says so.
 //!
-//! One claim is in flight at a time, and this stage waits for no other call. Under a backlog it sends the next claim
-//! before it dispatches the last one's messages, so that the store and the handlers work at the same time.
+//! It waits for no call but its own claims. Under a backlog it claims in [parts](super::slots::Overlap), so that the
+//! store and the handlers work at the same time.
 
 mod pacing;
 mod planner;
 mod timer;
 mod watcher;
 
-use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures::future::{OptionFuture, maybe_done};
+use futures::future::{BoxFuture, OptionFuture};
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -26,7 +27,7 @@ use super::counters::Counters;
 use super::dispatch::{Collect, Dispatcher, Suspects, hand_back};
 use super::inbox::{Inbox, Mark};
 use super::settle::{Claimed, Job, Settler};
-use super::slots::{RoundMember, Slots};
+use super::slots::{Reservation, RoundMember, Slots};
 use crate::client::Client;
 use crate::store::{Claim, MAX_BATCH, Scope, Timed, Timestamp};
 use crate::yielding::yield_while_growing;
@@ -46,11 +47,12 @@ pub(super) struct Claimer {
 
 /// A claim's messages, and what else its answer said.
 struct Answer {
-    jobs: Vec<Box<Job>>,
+    jobs: Vec<Job>,
     now: Timestamp,
     next: Option<Timestamp>,
     mark: Mark,
     is_full: bool,
+    round_trip: Duration,
 }
 
 impl Claimer {
@@ -58,22 +60,36 @@ impl Claimer {
         Claim::new(node.clone(), self.client.entropy.token(), limit, self.lease).with_scope(scope)
     }
 
-    /// Reserves `slots` for the claim's messages at once. `None` if the claim fails.
-    async fn claim(&self, request: Claim, slots: usize, round: Option<Arc<RoundMember>>) -> Option<Answer> {
-        let (slots, sent) = (self.slots.reserve(slots), Instant::now());
+    /// `None` if the claim fails.
+    async fn claim(
+        &self,
+        request: Claim,
+        slots: Reservation,
+        round: Option<Arc<RoundMember>>,
+    ) -> Option<Answer> {
+        let sent = Instant::now();
         let reply = self.client.once("claim", |store| store.claim(&self.topic, &request)).await;
         self.counters.claim_ended(reply.as_ref().err());
         let Timed { now, value } = reply.ok()?;
         let (is_full, mark) =
             (request.is_filled_by(&value.records), Mark { due: value.mark, tiebreak: value.tiebreak });
         let claimed = Claimed { records: value.records, token: request.token, sent, now, slots, round };
-        Some(Answer { jobs: self.settler.open(claimed), now, next: value.next, mark, is_full })
+        Some(Answer {
+            jobs: self.settler.open(claimed),
+            now,
+            next: value.next,
+            mark,
+            is_full,
+            round_trip: sent.elapsed(),
+        })
     }
 
     /// Claims all that is assigned to `node`, without slots. Also says whether every claim was answered.
-    async fn claim_all_of(&self, node: &NodeId) -> (Vec<Box<Job>>, bool) {
+    async fn claim_all_of(&self, node: &NodeId) -> (Vec<Job>, bool) {
         let mut jobs = Vec::new();
-        while let Some(answer) = self.claim(self.request(node, Scope::Assigned, MAX_BATCH), 0, None).await {
+        while let Some(answer) =
+            self.claim(self.request(node, Scope::Assigned, MAX_BATCH), self.slots.reserve(0), None).await
+        {
             jobs.extend(answer.jobs);
             if !answer.is_full {
                 return (jobs, true);
@@ -94,14 +110,13 @@ pub(super) struct Tuning {
 
 pub(super) struct Fetcher {
     planner: Planner,
-    claimer: Claimer,
+    claimer: Arc<Claimer>,
     tuning: Tuning,
     inbox: Arc<Inbox>,
     membership: Arc<Membership>,
     suspects: Arc<Suspects>,
     dispatcher: Dispatcher,
-    /// The last claim's jobs, if they wait for the next claim to leave.
-    undispatched: Vec<Box<Job>>,
+    in_flight: FuturesOrdered<BoxFuture<'static, (Scope, Option<Answer>)>>,
     round: Weak<RoundMember>,
 }
 
@@ -115,15 +130,16 @@ impl Fetcher {
         suspects: Arc<Suspects>,
         dispatcher: Dispatcher,
     ) -> Self {
-        let (planner, undispatched, round) =
-            (Planner::new(scheduler, config, Instant::now()), Vec::new(), Weak::new());
-        Self { planner, claimer, tuning, inbox, membership, suspects, dispatcher, undispatched, round }
+        let (planner, claimer) = (Planner::new(scheduler, config, Instant::now()), Arc::new(claimer));
+        let (in_flight, round) = Default::default();
+        Self { planner, claimer, tuning, inbox, membership, suspects, dispatcher, in_flight, round }
     }
 
     /// Claims until `stopping`, or until the route's quota is used up. That cuts waits short, but never a claim in
     /// flight, whose messages would wait out their lease.
     pub(super) async fn run(&mut self, stopping: &CancellationToken) {
         let (settler, suspects) = (self.claimer.settler.clone(), self.suspects.clone());
+        let mut stopped = std::pin::pin!(stopping.cancelled());
         while !stopping.is_cancelled() && !self.claimer.slots.is_quota_used_up() {
             // Made before the checks, so that no change between a check and the wait is missed.
             let (settled, suspect_left) = (settler.progress(), suspects.one_left());
@@ -139,34 +155,29 @@ impl Fetcher {
                     continue;
                 }
             };
-            let plan = self.plan(now, free_slots);
-            // Dispatching first frees slots for a claim that would otherwise be small.
-            let is_full_claim = matches!(plan, Plan::Claim { limit, .. } if limit <= free_slots);
-            if !is_full_claim && self.dispatch_last_claim() {
-                continue;
-            }
-            let wake_at = match plan {
+            let timer = match self.plan(now, free_slots) {
                 Plan::Claim { scope, limit, in_limited_round } => {
-                    self.claim(scope, limit, in_limited_round).await;
+                    self.send_claim(scope, limit, in_limited_round).await;
                     continue;
                 }
-                Plan::WaitUntil { at, is_exact } => Some((at, is_exact && self.tuning.needs_fine_timer)),
+                Plan::WaitUntil { at, is_exact } => Some(match is_exact && self.tuning.needs_fine_timer {
+                    true => sleep_finely_until(at).left_future(),
+                    false => sleep_until(at).right_future(),
+                }),
                 Plan::Wait => None,
             };
-            let timer = wake_at.map(|(at, is_fine)| async move {
-                if is_fine { sleep_finely_until(at).await } else { sleep_until(at).await }
-            });
             tokio::select! {
                 biased;
+                Some((scope, answer)) = self.in_flight.next() => self.take_answer(scope, answer),
                 Some(()) = OptionFuture::from(timer) => {}
                 () = self.inbox.woken() => {}
                 () = settled, if is_behind => {}
                 () = suspect_left, if suspects.are_waiting() => {}
                 Some(()) = OptionFuture::from(collect_at.map(sleep_until)) => {}
-                () = stopping.cancelled() => {}
+                () = &mut stopped => {}
             }
         }
-        self.dispatch_last_claim();
+        self.finish_claims().await;
     }
 
     fn plan(&mut self, now: Instant, free_slots: usize) -> Plan {
@@ -179,49 +190,40 @@ impl Fetcher {
         self.planner.plan(&Situation { now, store_now, lead: clock.lead(), free_slots, is_round_running })
     }
 
-    /// Says whether there was anything to dispatch.
-    fn dispatch_last_claim(&mut self) -> bool {
-        let jobs = std::mem::take(&mut self.undispatched);
-        let any = !jobs.is_empty();
-        if any {
-            self.dispatcher.dispatch(jobs);
-        }
-        any
+    fn store_now(&self) -> Timestamp {
+        self.claimer.client.clock.now().unwrap_or_default()
     }
 
-    async fn claim(&mut self, scope: Scope, limit: usize, in_limited_round: bool) {
+    async fn send_claim(&mut self, scope: Scope, limit: usize, in_limited_round: bool) {
+        let claimer = self.claimer.clone();
         // Lets handlers that are about to end do so. Otherwise claims under a backlog alternate between tiny and large.
-        let slots = &self.claimer.slots;
-        let free = yield_while_growing(8, || slots.free(), |free| free >= limit || slots.taken() == 0).await;
-        let limit = limit.min(free);
+        let is_enough = |free| free >= limit || claimer.slots.taken() == 0;
+        let limit = yield_while_growing(8, || claimer.slots.free(), is_enough).await.min(limit);
         self.planner.hear(self.inbox.take(self.planner.earliest_due()));
-        let Mark { due, tiebreak } = if scope == Scope::All { self.planner.mark() } else { Mark::default() };
-        let request = self.claimer.request(self.membership.local().id(), scope, limit);
-        let round = in_limited_round.then(|| self.round_member());
+        let mark = self.planner.sent(self.store_now());
+        let Mark { due, tiebreak } = if scope == Scope::All { mark } else { Mark::default() };
+        let request = claimer
+            .request(self.membership.local().id(), scope, limit)
+            .with_mark(due)
+            .with_tiebreak(tiebreak);
+        let (slots, round) = (claimer.slots.reserve(limit), in_limited_round.then(|| self.round_member()));
+        self.in_flight
+            .push_back(Box::pin(async move { (scope, claimer.claim(request, slots, round).await) }));
+    }
 
-        let sent = Instant::now();
-        let answer = {
-            let mut claim = pin!(maybe_done(self.claimer.claim(
-                request.with_mark(due).with_tiebreak(tiebreak),
-                limit,
-                round
-            )));
-            if !self.undispatched.is_empty() {
-                let _ = futures::poll!(&mut claim);
-                self.dispatcher.dispatch(std::mem::take(&mut self.undispatched));
-            }
-            (&mut claim).await;
-            claim.take_output().flatten()
-        };
+    fn take_answer(&mut self, scope: Scope, answer: Option<Answer>) {
         let now = Instant::now();
-        let Some(answer) = answer else { return self.planner.failed(now) };
+        let Some(answer) = answer else { return self.planner.failed(now, self.store_now(), scope) };
         match scope {
-            Scope::All => self.planner.claimed(now, answer.mark, &self.report(&answer, now - sent)),
+            Scope::All => self.planner.claimed(now, answer.mark, &self.report(&answer)),
             Scope::Assigned => self.planner.collected(answer.is_full),
         }
-        self.undispatched = answer.jobs;
-        if !answer.is_full {
-            self.dispatch_last_claim();
+        self.dispatcher.dispatch(answer.jobs);
+    }
+
+    async fn finish_claims(&mut self) {
+        while let Some((scope, answer)) = self.in_flight.next().await {
+            self.take_answer(scope, answer);
         }
     }
 
@@ -231,14 +233,14 @@ impl Fetcher {
         member
     }
 
-    fn report(&self, answer: &Answer, round_trip: Duration) -> ClaimReport {
+    fn report(&self, answer: &Answer) -> ClaimReport {
         let has_rivals = self.tuning.saves_calls && self.membership.may_have_peers();
         ClaimReport {
             now: answer.now,
             next: answer.next,
             taken: answer.jobs.len(),
             oldest: answer.jobs.iter().filter(|job| !job.progress.handed_off).map(|job| job.due).min(),
-            round_trip,
+            round_trip: answer.round_trip,
             rivalry: has_rivals.then(|| self.claimer.client.entropy.fraction()),
             hands_off: has_rivals && self.dispatcher.may_hand_off(&answer.jobs),
             settlements_fail: self.claimer.settler.is_failing(),
@@ -246,21 +248,21 @@ impl Fetcher {
     }
 
     async fn collect_suspects(&mut self, collect: Collect) {
-        // That may change what there is to collect.
-        if self.dispatch_last_claim() {
-            return;
+        if !self.in_flight.is_empty() {
+            // Their answers may change what there is to collect.
+            return self.finish_claims().await;
         }
         let (claimer, assignee) = (&self.claimer, self.suspects.assignee());
         let (jobs, is_answered) = match collect {
             Collect::ToRun(limit) => {
                 let request = claimer.request(assignee, Scope::Assigned, limit.min(MAX_BATCH));
-                let answer = claimer.claim(request, limit.min(MAX_BATCH), None).await;
+                let answer = claimer.claim(request, claimer.slots.reserve(limit.min(MAX_BATCH)), None).await;
                 answer.map_or((Vec::new(), false), |answer| (answer.jobs, true))
             }
             Collect::All | Collect::Later(_) => claimer.claim_all_of(assignee).await,
         };
         match (is_answered, collect) {
-            (false, _) => self.planner.failed(Instant::now()),
+            (false, _) => self.planner.back_off(Instant::now()),
             (true, _) if jobs.is_empty() => self.suspects.note_none_left(),
             (true, Collect::All) if self.planner.is_continuous() => {
                 // One that runs for long must not keep the others from workers that are free.

@@ -3,6 +3,7 @@
 //!
 //! The planner also keeps the route's [low-water mark](crate::store::Claim::mark), whose invariant is stated there.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -11,11 +12,8 @@ use super::pacing::{ClaimReport, Pacing};
 use crate::scheduler::tick_limit;
 use crate::store::{MAX_BATCH, Scope, Timestamp};
 use crate::worker::inbox::{Mark, News};
+use crate::worker::slots::Overlap;
 use crate::{PollState, Precise, Round, Scheduler, TopicName, Wake, panics};
-
-/// A backlog is claimed in halves of the concurrency, so that one half runs while the other is fetched. Halves smaller
-/// than this cost the store more in calls than that gains.
-const SMALLEST_HALF: usize = 128;
 
 const FAR_ENOUGH: Duration = Duration::from_hours(24 * 365);
 
@@ -43,7 +41,7 @@ pub(super) enum Plan {
 
 pub(in crate::worker) struct PlannerConfig {
     pub topic: TopicName,
-    pub concurrency: usize,
+    pub overlap: Option<Overlap>,
     pub batch_limit: Option<usize>,
     /// The store tells of every due time, so a tick with nothing due can be left out.
     pub knows_every_due_time: bool,
@@ -57,27 +55,34 @@ pub(super) struct Planner {
     has_assignments: bool,
     /// The latest claim left due messages behind.
     has_backlog: bool,
-    /// Whether the latest round was [continuous](OpenRound::is_continuous).
+    /// The scheduler last wanted a claim whenever something is due, and not at some tick.
     is_continuous: bool,
-    round: Option<OpenRound>,
+    /// Oldest first, which is the order in which their answers are told.
+    in_flight: VecDeque<InFlight>,
+    limited_round: Option<LimitedRound>,
     last_round: Option<Round>,
     pacing: Pacing,
 }
 
-/// What a scheduler's [`Wake`] has begun.
-struct OpenRound {
+struct InFlight {
+    sent: Timestamp,
+    /// The due time that it was sent for.
+    expected: Option<Timestamp>,
+    /// What was heard since it left. Its answer may know nothing of that.
+    news: News,
+}
+
+/// A round with a [limit](Wake::limit), which may take several claims. Any other round is a single claim.
+struct LimitedRound {
     started: Timestamp,
-    /// Without one, the round is a single claim.
-    limit: Option<usize>,
-    /// The scheduler claims whenever something is due, so the next round follows at once under a backlog.
-    is_continuous: bool,
+    limit: usize,
     taken: usize,
     may_claim: bool,
 }
 
-impl OpenRound {
+impl LimitedRound {
     fn wanted(&self) -> usize {
-        if self.may_claim { self.limit.unwrap_or(usize::MAX).saturating_sub(self.taken) } else { 0 }
+        if self.may_claim { self.limit.saturating_sub(self.taken) } else { 0 }
     }
 }
 
@@ -91,7 +96,8 @@ impl Planner {
             has_assignments: false,
             has_backlog: false,
             is_continuous: false,
-            round: None,
+            in_flight: VecDeque::new(),
+            limited_round: None,
             last_round: None,
             pacing: Pacing::new(now),
         }
@@ -99,11 +105,6 @@ impl Planner {
 
     pub(super) fn earliest_due(&self) -> Option<Timestamp> {
         self.earliest_due
-    }
-
-    /// Where the next claim for due messages starts to look.
-    pub(super) fn mark(&self) -> Mark {
-        self.mark
     }
 
     /// After a failure, no claim leaves before this.
@@ -122,19 +123,27 @@ impl Planner {
     }
 
     pub(super) fn hear(&mut self, news: News) {
+        self.in_flight.iter_mut().for_each(|claim| claim.news.merge(news));
+        self.learn(news);
+    }
+
+    fn learn(&mut self, news: News) {
         if let Some(earliest) = news.earliest {
             self.earliest_due = Some(self.earliest_due.map_or(earliest.due, |due| due.min(earliest.due)));
             self.mark = self.mark.min(earliest);
         }
         self.has_assignments |= news.has_assignments;
-        if let Some(round) = self.round.as_mut().filter(|round| round.limit.is_some()) {
+        if let Some(round) = &mut self.limited_round {
             round.may_claim |= news.has_copies;
         }
     }
 
     pub(super) fn plan(&mut self, situation: &Situation) -> Plan {
-        let is_over = |round: &mut OpenRound| round.wanted() == 0 && !situation.is_round_running;
-        if let Some(round) = self.round.take_if(is_over) {
+        if !self.in_flight.is_empty() {
+            return self.plan_second_claim(situation);
+        }
+        let is_over = |round: &mut LimitedRound| round.wanted() == 0 && !situation.is_round_running;
+        if let Some(round) = self.limited_round.take_if(is_over) {
             self.last_round = Some(Round::new(round.started, situation.store_now, round.taken));
         }
         if situation.free_slots == 0 {
@@ -151,13 +160,33 @@ impl Planner {
         Plan::Claim { scope: Scope::Assigned, limit: MAX_BATCH, in_limited_round: false }
     }
 
+    /// `None` unless a backlog is being claimed in parts.
+    fn overlap(&self) -> Option<Overlap> {
+        self.config.overlap.filter(|_| self.has_backlog && self.is_continuous)
+    }
+
+    /// With a second claim on its way, the store has work while the first one's answer is read and its handlers run.
+    fn plan_second_claim(&mut self, situation: &Situation) -> Plan {
+        let Some(Overlap { part, claims_in_flight }) = self.overlap() else { return Plan::Wait };
+        let is_wanted = self.in_flight.len() < claims_in_flight
+            && part <= situation.free_slots
+            && self.pacing.rest_until <= situation.now
+            && self.ask_scheduler(situation).is_some_and(|(at, _)| at <= situation.now)
+            && self.is_continuous;
+        if is_wanted {
+            Plan::Claim { scope: Scope::All, limit: part, in_limited_round: false }
+        } else {
+            Plan::Wait
+        }
+    }
+
     fn plan_for_due(&mut self, situation: &Situation) -> Plan {
         let rest_until = self.pacing.rest_until;
-        let (at, new_round) = match &self.round {
+        let (at, limit) = match &self.limited_round {
             Some(round) if round.wanted() == 0 => return Plan::Wait,
-            Some(_) => (rest_until, None),
-            None => match self.next_round(situation) {
-                Some((at, round)) => (at.max(rest_until), Some(round)),
+            Some(round) => (rest_until, Some(round.wanted())),
+            None => match self.ask_scheduler(situation) {
+                Some((at, limit)) => (at.max(rest_until), limit),
                 None => return Plan::Wait,
             },
         };
@@ -167,18 +196,16 @@ impl Planner {
                 is_exact: !(at == rest_until && self.pacing.is_resting_for_a_rival()),
             };
         }
-        self.round = self.round.take().or(new_round);
-        let Some(round) = &self.round else { return Plan::Wait };
-        self.is_continuous = round.is_continuous;
-        let half = self.config.concurrency.div_ceil(2);
-        let in_halves =
-            self.has_backlog && half >= SMALLEST_HALF && (round.is_continuous || round.limit.is_some());
-        let limit = round.wanted().min(if in_halves { half } else { usize::MAX }).min(MAX_BATCH);
-        Plan::Claim { scope: Scope::All, limit, in_limited_round: round.limit.is_some() }
+        if let Some(limit) = limit {
+            let started = situation.store_now;
+            self.limited_round.get_or_insert(LimitedRound { started, limit, taken: 0, may_claim: true });
+        }
+        let most = limit.or(self.overlap().map(|overlap| overlap.part)).unwrap_or(MAX_BATCH).min(MAX_BATCH);
+        Plan::Claim { scope: Scope::All, limit: most, in_limited_round: limit.is_some() }
     }
 
-    /// The round that the scheduler wants next, and when its first claim should leave.
-    fn next_round(&mut self, situation: &Situation) -> Option<(Instant, OpenRound)> {
+    /// When the first claim of the next round should leave, and that round's limit.
+    fn ask_scheduler(&mut self, situation: &Situation) -> Option<(Instant, Option<usize>)> {
         let state = PollState {
             now: situation.store_now.into(),
             earliest_due: self.earliest_due.map(Into::into),
@@ -191,41 +218,53 @@ impl Planner {
             self.scheduler = Box::new(Precise::default());
             self.scheduler.next_poll(&state)
         });
-        let is_continuous = at == state.earliest_due && limit.is_none();
+        let at = at?;
+        self.is_continuous = Some(at) == state.earliest_due && limit.is_none();
         // A claim for a due time leaves so as to arrive then. If it is too quick, the store gives nothing and the next
         // one follows. A tick has no such second chance.
-        let lead = if is_continuous { situation.lead } else { Duration::ZERO };
-        let wait = Timestamp::from(at?).since(situation.store_now).min(FAR_ENOUGH).saturating_sub(lead);
-        let limit = limit.map(|limit| self.config.batch_limit.map_or(limit, tick_limit));
-        let round =
-            OpenRound { started: situation.store_now, limit, is_continuous, taken: 0, may_claim: true };
-        Some((situation.now + wait, round))
+        let lead = if self.is_continuous { situation.lead } else { Duration::ZERO };
+        let wait = Timestamp::from(at).since(situation.store_now).min(FAR_ENOUGH).saturating_sub(lead);
+        Some((situation.now + wait, limit.map(|limit| self.config.batch_limit.map_or(limit, tick_limit))))
     }
 
-    /// A claim for due messages was answered. Its answer replaces all that was known before it left.
+    /// A planned claim leaves at `now` on the store's clock. Gives the mark that it may look from.
+    pub(super) fn sent(&mut self, now: Timestamp) -> Mark {
+        self.in_flight.push_back(InFlight { sent: now, expected: self.earliest_due, news: News::default() });
+        self.mark
+    }
+
+    /// The oldest claim was for due messages, and is answered. That replaces all that was known before it left.
     pub(super) fn claimed(&mut self, now: Instant, mark: Mark, report: &ClaimReport) {
-        self.pacing.claimed(now, self.earliest_due, report);
+        let Some(claim) = self.in_flight.pop_front() else { return };
+        self.pacing.claimed(now, claim.expected, report);
         (self.earliest_due, self.mark, self.has_backlog) = (report.next, mark, report.has_more());
         // A claim takes assignments first, so none is left unless it was full.
         self.has_assignments &= report.has_more();
-        if let Some(round) = &mut self.round {
-            round.taken += report.taken;
-            round.may_claim = round.limit.is_some() && report.has_more();
+        match &mut self.limited_round {
+            Some(round) => (round.taken, round.may_claim) = (round.taken + report.taken, report.has_more()),
+            None => self.last_round = Some(Round::new(claim.sent, report.now.max(claim.sent), report.taken)),
         }
+        self.learn(claim.news);
     }
 
-    /// A claim for assignments was answered.
+    /// The oldest claim was for assignments, and is answered.
     pub(super) fn collected(&mut self, is_full: bool) {
-        self.has_assignments = is_full;
+        let Some(claim) = self.in_flight.pop_front() else { return };
+        self.has_assignments = is_full || claim.news.has_assignments;
         self.pacing.store_answered();
     }
 
-    /// A claim failed, so all that was known still holds. A limited round goes on trying.
-    pub(super) fn failed(&mut self, now: Instant) {
-        self.pacing.claim_failed(now);
-        if let Some(round) = self.round.as_mut().filter(|round| round.limit.is_none()) {
-            round.may_claim = false;
+    /// The oldest claim has failed, so all that was known still holds. A limited round goes on trying.
+    pub(super) fn failed(&mut self, now: Instant, store_now: Timestamp, scope: Scope) {
+        let Some(claim) = self.in_flight.pop_front() else { return };
+        if scope == Scope::All && self.limited_round.is_none() {
+            self.last_round = Some(Round::new(claim.sent, store_now, 0));
         }
+        self.back_off(now);
+    }
+
+    pub(super) fn back_off(&mut self, now: Instant) {
+        self.pacing.claim_failed(now);
     }
 }
 

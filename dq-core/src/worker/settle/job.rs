@@ -73,7 +73,7 @@ impl Settler {
     }
 
     /// Makes a job of each claimed record. Its lease is extended from now on.
-    pub(in crate::worker) fn open(self: &Arc<Self>, claimed: Claimed) -> Vec<Box<Job>> {
+    pub(in crate::worker) fn open(self: &Arc<Self>, claimed: Claimed) -> Vec<Job> {
         let Claimed { records, token, sent, now, mut slots, round } = claimed;
         let lease_end = sent + self.leases.length();
         let open = |(slot, record): (Slot, Record)| {
@@ -82,10 +82,11 @@ impl Settler {
             progress.count_vanished(record.claims.saturating_sub(1));
             let (envelope, unreadable) = match envelope {
                 Ok(envelope) => (envelope, None),
-                Err(problem) => (Envelope::default(), Some(problem)),
+                Err(problem) => (Envelope::default(), Some(Box::new(problem))),
             };
             let is_series = matches!(envelope.model, Model::Recurring(_)) && !progress.detached;
-            Box::new(Job {
+            let lease = Arc::new(Lease::new(record.id, token, is_series, lease_end));
+            Job {
                 body_len: record.body.len(),
                 body: if envelope.model == Model::Everywhere { record.body } else { Bytes::new() },
                 envelope,
@@ -95,16 +96,18 @@ impl Settler {
                 due: record.due,
                 claimed_at: now,
                 lost_a_holder,
-                until_settled: None,
-                lease: Arc::new(Lease::new(record.id, token, is_series, lease_end)),
-                slot,
-                round: round.clone(),
-                settler: self.clone(),
-            })
+                resources: Resources {
+                    lease,
+                    slot,
+                    round: round.clone(),
+                    guard: None,
+                    settler: self.clone(),
+                },
+            }
         };
         let jobs: Vec<_> = slots.fill(records.len()).zip(records).map(open).collect();
         if !jobs.is_empty() {
-            self.leases.add(jobs.iter().map(|job| job.lease.clone()));
+            self.leases.add(jobs.iter().map(|job| job.resources.lease.clone()));
         }
         jobs
     }
@@ -136,6 +139,21 @@ impl Settler {
         self.results.stop_repeating();
         self.leases.stop_repeating();
     }
+
+    fn decide(
+        &self,
+        model: &Model,
+        progress: Progress,
+        (due, claimed_at): (Timestamp, Timestamp),
+        ending: Ending,
+    ) -> Decision {
+        let Self { client, node, policy, .. } = self;
+        // The usual ending needs no time, and reading the clock takes a lock that all handlers share.
+        let now = if ending == Ending::Done { claimed_at } else { client.clock.now().unwrap_or_default() };
+        decide(Case { model, progress, due, claimed_at, now, node, policy }, ending, || {
+            client.entropy.fraction()
+        })
+    }
 }
 
 /// A claimed message. It ends in [`settle`](Self::settle) or [`assign`](Self::assign). If it is dropped instead, the
@@ -143,7 +161,7 @@ impl Settler {
 pub(in crate::worker) struct Job {
     /// The default if it is unreadable.
     pub envelope: Envelope,
-    pub unreadable: Option<Unreadable>,
+    pub unreadable: Option<Box<Unreadable>>,
     pub progress: Progress,
     pub stamp: Stamp,
     /// The body as stored. Only an `everywhere` broadcast keeps it, for its copies.
@@ -152,98 +170,117 @@ pub(in crate::worker) struct Job {
     pub claimed_at: Timestamp,
     /// Its last holder vanished, so it is late already.
     pub lost_a_holder: bool,
-    /// An earlier stage's guard, which is dropped when the store has answered.
-    pub until_settled: Option<Box<dyn Send + Sync>>,
     body_len: usize,
+    resources: Resources,
+}
+
+/// What a job has of its route, and gives back when the store has answered. The rest goes with the handler's task.
+struct Resources {
     lease: Arc<Lease>,
     slot: Slot,
     round: Option<Arc<RoundMember>>,
+    guard: Option<Box<dyn Send + Sync>>,
     settler: Arc<Settler>,
+}
+
+impl Drop for Resources {
+    fn drop(&mut self) {
+        self.lease.release();
+        self.guard = None;
+        self.settler.slots.release(self.slot);
+        self.settler.slots.message_settled();
+    }
 }
 
 impl Job {
     /// The id that users know it by.
     pub(in crate::worker) fn id(&self) -> &Id {
-        self.progress.origin.as_ref().unwrap_or(&self.lease.id)
+        self.progress.origin.as_ref().unwrap_or(&self.resources.lease.id)
     }
 
     pub(in crate::worker) fn lease(&self) -> Arc<dyn LeaseWatch> {
-        self.lease.clone()
+        self.resources.lease.clone()
     }
 
     pub(in crate::worker) fn is_lease_lost(&self) -> bool {
-        self.lease.is_lost()
+        self.resources.lease.is_lost()
     }
 
     /// Whether its handler has learnt that the lease is lost.
     pub(in crate::worker) fn was_told_of_loss(&self) -> bool {
-        self.lease.was_told()
+        self.resources.lease.was_told()
     }
 
     pub(in crate::worker) fn has_slot(&self) -> bool {
-        self.slot != Slot::None
+        self.resources.slot != Slot::None
     }
 
     /// Uses its slot for a handler, which counts against the route's quota.
     pub(in crate::worker) fn start(&mut self) {
-        self.slot = Slot::Started;
+        self.resources.slot = Slot::Started;
+    }
+
+    /// Keeps an earlier stage's `guard` until the store has answered.
+    pub(in crate::worker) fn keep_until_settled(&mut self, guard: impl Send + Sync + 'static) {
+        self.resources.guard = Some(Box::new(guard));
     }
 
     /// Has [`decide`] say what becomes of the message, and tells the store.
-    pub(in crate::worker) fn settle(self: Box<Self>, ending: Ending) {
+    pub(in crate::worker) fn settle(self, ending: Ending) {
         self.settle_for(ending, None);
     }
 
-    pub(in crate::worker) fn settle_and_confirm(self: Box<Self>, ending: Ending) -> Confirmation {
+    pub(in crate::worker) fn settle_and_confirm(self, ending: Ending) -> Confirmation {
         let (sender, confirmation) = oneshot::channel();
         self.settle_for(ending, Some(sender));
         confirmation
     }
 
     /// Has the store keep the message for `node`, for `lease`. Nothing is counted against it, even if that ends.
-    pub(in crate::worker) fn assign(
-        self: Box<Self>,
-        node: NodeId,
-        lease: Duration,
-        effect: Effect,
-    ) -> Confirmation {
+    pub(in crate::worker) fn assign(self, node: NodeId, lease: Duration, effect: Effect) -> Confirmation {
         let (sender, confirmation) = oneshot::channel();
         let action = Action::Assign { node, lease, state: encode_state(&self.progress) };
-        let settlement = Settlement::new(self.lease.id.clone(), self.lease.token, action).with_hand_off(true);
-        let if_redefined = self.lease.is_series.then(|| Box::new(Ending::HandedBack));
+        let (settlement, if_redefined) =
+            (self.settlement(action).with_hand_off(true), self.occurrence(&Ending::HandedBack));
         self.submit(settlement, effect, None, if_redefined, Some(sender));
         confirmation
     }
 
-    fn settle_for(self: Box<Self>, ending: Ending, confirm: Option<oneshot::Sender<Result<()>>>) {
-        let if_redefined = self.lease.is_series.then(|| Box::new(ending.clone()));
-        let Decision { effect, next, park } = self.decide(&self.envelope.model, ending);
-        let action = match &next {
+    fn settle_for(self, ending: Ending, confirm: Option<oneshot::Sender<Result<()>>>) {
+        let if_redefined = self.occurrence(&ending);
+        let (due, claimed_at) = (self.due, self.claimed_at);
+        let Decision { effect, next, park } = self.resources.settler.decide(
+            &self.envelope.model,
+            self.progress.clone(),
+            (due, claimed_at),
+            ending,
+        );
+        let mut settlement = self.settlement(match &next {
             Some((due, progress)) => Action::Wait { due: *due, state: encode_state(progress) },
             None => Action::Remove,
-        };
-        let mut settlement = Settlement::new(self.lease.id.clone(), self.lease.token, action);
+        });
         let park = park.map(|copy| Progress { origin: Some(self.id().clone()), ..copy });
         settlement.park = park.as_ref().map(|copy| self.parked_copy(copy));
         let details = park.or(next.filter(|_| effect != Effect::Done).map(|(_, progress)| progress));
         self.submit(settlement, effect, details.map(Box::new), if_redefined, confirm);
     }
 
-    fn decide(&self, model: &Model, ending: Ending) -> Decision {
-        let Settler { client, node, policy, .. } = &*self.settler;
-        // The usual ending needs no time, and reading the clock takes a lock that all handlers share.
-        let now =
-            if ending == Ending::Done { self.claimed_at } else { client.clock.now().unwrap_or_default() };
-        let (due, claimed_at, progress) = (self.due, self.claimed_at, self.progress.clone());
-        decide(Case { model, progress, due, claimed_at, now, node, policy }, ending, || {
-            client.entropy.fraction()
-        })
+    fn settlement(&self, action: Action) -> Settlement {
+        Settlement::new(self.resources.lease.id.clone(), self.resources.lease.token, action)
+    }
+
+    /// `None` unless it is an occurrence of a series.
+    fn occurrence(&self, ending: &Ending) -> Option<Box<Occurrence>> {
+        let (due, claimed_at) = (self.due, self.claimed_at);
+        let occurrence =
+            || Occurrence { progress: self.progress.clone(), due, claimed_at, ending: ending.clone() };
+        self.resources.lease.is_series.then(|| Box::new(occurrence()))
     }
 
     /// A series keeps only its latest failure, so its key is always the same.
     fn parked_copy(&self, copy: &Progress) -> ParkedCopy {
-        let entropy = &self.settler.client.entropy;
-        let key = match self.lease.is_series {
+        let entropy = &self.resources.settler.client.entropy;
+        let key = match self.resources.lease.is_series {
             true => Id::trusted(&format!("series-{:016x}", stable_hash(&[self.id().as_str()]))),
             false => entropy.id(),
         };
@@ -251,30 +288,30 @@ impl Job {
     }
 
     fn submit(
-        mut self: Box<Self>,
+        self,
         settlement: Settlement,
         effect: Effect,
         details: Option<Box<Progress>>,
-        if_redefined: Option<Box<Ending>>,
+        if_redefined: Option<Box<Occurrence>>,
         confirm: Option<oneshot::Sender<Result<()>>>,
     ) {
-        let settler = self.settler.clone();
-        if self.lease.was_told() {
-            settler.leases.note_loss(&self.lease);
+        let Self { mut resources, body_len, .. } = self;
+        let settler = resources.settler.clone();
+        if resources.lease.was_told() {
+            settler.leases.note_loss(&resources.lease);
         }
-        let lease_end = self.lease.release();
+        let lease_end = resources.lease.release();
         let next_due = if let Action::Wait { due, .. } = settlement.action { Some(due) } else { None };
         let can_wait = (effect, next_due) == (Effect::Done, None)
             && confirm.is_none()
-            && self.until_settled.is_none()
+            && resources.guard.is_none()
             && settler.leases.length() >= ROOMY_LEASE;
         // Redis rewrites a body to change its state, and Postgres deletes a large one chunk by chunk.
-        let stored_bytes = self.body_len * (1 + usize::from(settlement.park.is_some() && next_due.is_some()));
-        (self.envelope.payload, self.body) = Default::default();
-        let (slot, round) = (std::mem::replace(&mut self.slot, Slot::None), self.round.take());
+        let stored_bytes = body_len * (1 + usize::from(settlement.park.is_some() && next_due.is_some()));
+        let (slot, round) = (std::mem::replace(&mut resources.slot, Slot::None), resources.round.take());
 
         let pending = PendingResult {
-            job: self,
+            resources,
             effect,
             next_due,
             can_wait,
@@ -287,10 +324,21 @@ impl Job {
         settler.slots.release(slot);
         drop(round);
     }
+}
 
-    /// What `ending` means for the series that has replaced this job's.
-    fn decide_again(&self, model: &Model, ending: &Ending) -> Option<(When, Progress)> {
-        let decision = self.decide(model, ending.clone());
+/// How an occurrence ended, in case its series turns out to have been redefined.
+struct Occurrence {
+    progress: Progress,
+    due: Timestamp,
+    claimed_at: Timestamp,
+    ending: Ending,
+}
+
+impl Occurrence {
+    /// What that means for the series as it is now.
+    fn decide_again(&self, settler: &Settler, model: &Model) -> Option<(When, Progress)> {
+        let decision =
+            settler.decide(model, self.progress.clone(), (self.due, self.claimed_at), self.ending.clone());
         let Some(mut failed) = decision.park else { return decision.next };
         // Only a lease can park. This has whoever claims it next do so, without a final handler.
         failed.detached = false;
@@ -299,18 +347,9 @@ impl Job {
     }
 }
 
-impl Drop for Job {
-    fn drop(&mut self) {
-        self.lease.release();
-        self.until_settled = None;
-        self.settler.slots.release(self.slot);
-        self.settler.slots.message_settled();
-    }
-}
-
 /// A job whose settlement awaits the store's answer.
 struct PendingResult {
-    job: Box<Job>,
+    resources: Resources,
     effect: Effect,
     next_due: Option<When>,
     /// It is a plain acknowledgement that nothing awaits, on a route whose leases are long enough.
@@ -318,21 +357,20 @@ struct PendingResult {
     stored_bytes: usize,
     /// What to log, for anything but plain success.
     details: Option<Box<Progress>>,
-    /// For an occurrence: what to apply to its series if that turns out to have been redefined.
-    if_redefined: Option<Box<Ending>>,
+    if_redefined: Option<Box<Occurrence>>,
     confirm: Option<oneshot::Sender<Result<()>>>,
 }
 
 impl Waiter<Settlement> for PendingResult {
     fn finish(mut self, result: Result<Answered<Settled>, StoreError>) {
         match (result, self.if_redefined.take()) {
-            (Ok(Answered { answer: Settled::Stale, repeated }), Some(ending)) => {
+            (Ok(Answered { answer: Settled::Stale, repeated }), Some(occurrence)) => {
                 tokio::spawn(async move {
-                    let job = &self.job;
-                    let decide = |model: &Model, _| job.decide_again(model, &ending);
-                    let answer = job.settler.series.change(&job.lease.id, job.lease.token, decide).await;
+                    let Resources { settler, lease, .. } = &self.resources;
+                    let decide = |model: &Model, _| occurrence.decide_again(settler, model);
+                    let answer = settler.series.change(&lease.id, lease.token, decide).await;
                     if self.effect == Effect::HandedOff {
-                        (self.effect, self.next_due) = (Effect::Deferred, Some(When::At(self.job.due)));
+                        (self.effect, self.next_due) = (Effect::Deferred, Some(When::At(occurrence.due)));
                     }
                     self.record(answer.map(|answer| Answered { answer, repeated }));
                 });
@@ -352,8 +390,8 @@ impl Waiter<Settlement> for PendingResult {
 
 impl PendingResult {
     fn record(self, result: Result<Answered<Settled>, StoreError>) {
-        let Settler { topic, leases, results, counters, .. } = &*self.job.settler;
-        let id = &self.job.lease.id;
+        let Settler { topic, leases, results, counters, .. } = &*self.resources.settler;
+        let id = &self.resources.lease.id;
         match &result {
             Ok(_) => results.note_answer(),
             Err(error) => results.note_failure(error),
@@ -370,7 +408,7 @@ impl PendingResult {
                 Err(StoreError::interrupted(why).into())
             }
             Ok(_) => {
-                leases.note_loss(&self.job.lease);
+                leases.note_loss(&self.resources.lease);
                 Err(Error::LeaseLost)
             }
             Err(error) => {
@@ -385,7 +423,7 @@ impl PendingResult {
     }
 
     fn applied(&self) {
-        let Settler { client, counters, inbox, stop, .. } = &*self.job.settler;
+        let Settler { client, counters, inbox, stop, .. } = &*self.resources.settler;
         counters.settled(self.effect);
         if self.effect == Effect::HandedBack && stop.stopping.is_cancelled() {
             counters.handed_back_at_shutdown.add_one();
@@ -397,7 +435,8 @@ impl PendingResult {
     }
 
     fn log(&self) {
-        let (topic, id, outcome) = (&self.job.settler.topic, &self.job.lease.id, self.effect.name());
+        let (topic, id, outcome) =
+            (&self.resources.settler.topic, &self.resources.lease.id, self.effect.name());
         let Some(progress) = self.details.as_deref() else {
             return tracing::debug!(%topic, %id, outcome, "settled");
         };

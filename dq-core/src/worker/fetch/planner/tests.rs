@@ -24,7 +24,8 @@ struct Rig {
 impl Rig {
     fn new(scheduler: impl Scheduler, concurrency: usize) -> Self {
         let topic = TopicName::trusted("t");
-        let config = PlannerConfig { topic, concurrency, batch_limit: None, knows_every_due_time: false };
+        let overlap = Overlap::new(concurrency, true);
+        let config = PlannerConfig { topic, overlap, batch_limit: None, knows_every_due_time: false };
         let start = Instant::now();
         Self { planner: Planner::new(Box::new(scheduler), config, start), start }
     }
@@ -63,10 +64,27 @@ impl Rig {
         self.planner.hear(News::due_at(time(due)));
     }
 
+    fn send_unless_sent(&mut self, now: u64) {
+        if self.planner.in_flight.is_empty() {
+            self.planner.sent(time(now));
+        }
+    }
+
+    fn fail(&mut self, now: u64) {
+        self.send_unless_sent(now);
+        self.planner.failed(self.local(now), time(now), Scope::All);
+    }
+
+    fn collect(&mut self, is_full: bool) {
+        self.send_unless_sent(0);
+        self.planner.collected(is_full);
+    }
+
     /// Answers a claim at `now`, whose messages were due when expected.
     fn answer(&mut self, now: u64, taken: usize, next: Option<u64>, report: ClaimReport) {
         let oldest = self.planner.earliest_due.filter(|_| taken > 0);
         let report = ClaimReport { now: time(now), next: next.map(time), taken, oldest, ..report };
+        self.send_unless_sent(now);
         self.planner.claimed(self.local(now), Mark { due: time(now), tiebreak: 7 }, &report);
     }
 
@@ -110,17 +128,29 @@ fn a_claim_for_a_due_time_leaves_early_and_a_tick_does_not() {
 fn only_news_lowers_the_mark_and_a_failure_leaves_it() {
     let mut rig = Rig::precise();
     rig.claimed(50, 1, None);
-    rig.planner.failed(rig.local(60));
+    rig.fail(60);
     rig.hint(70);
-    assert_eq!(rig.planner.mark(), Mark { due: time(50), tiebreak: 7 });
+    assert_eq!(rig.planner.mark, Mark { due: time(50), tiebreak: 7 });
     rig.hint(50);
-    assert_eq!(rig.planner.mark(), Mark { due: time(50), tiebreak: 0 });
+    assert_eq!(rig.planner.mark, Mark { due: time(50), tiebreak: 0 });
 }
 
 #[test]
-fn a_backlog_is_claimed_in_halves_if_those_are_large() {
+fn news_that_comes_during_a_claim_counts_after_its_answer() {
+    let mut rig = Rig::precise();
+    rig.hint(100);
+    rig.planner.sent(time(100));
+    rig.planner.hear(News { has_assignments: true, ..News::due_at(time(40)) });
+    assert_eq!(rig.plan(101), Plan::Wait);
+    rig.claimed(102, 1, None);
+    assert_eq!((rig.plan(102), rig.planner.mark.due), (claim(MAX_BATCH), time(40)));
+    assert!(rig.planner.has_assignments);
+}
+
+#[test]
+fn a_backlog_is_claimed_in_thirds_if_those_are_large() {
     for (concurrency, limit) in
-        [(32, MAX_BATCH), (254, MAX_BATCH), (256, 128), (1000, 500), (5000, MAX_BATCH)]
+        [(32, MAX_BATCH), (383, MAX_BATCH), (384, 128), (1000, 333), (5000, MAX_BATCH)]
     {
         let mut rig = Rig::new(Precise::default(), concurrency);
         rig.hint(0);
@@ -128,6 +158,35 @@ fn a_backlog_is_claimed_in_halves_if_those_are_large() {
         rig.claimed(0, concurrency.min(MAX_BATCH), Some(0));
         assert_eq!(rig.plan(0), claim(limit), "with {concurrency}");
     }
+}
+
+#[test]
+fn a_second_claim_joins_the_first_when_a_third_of_the_slots_is_free() {
+    let mut rig = Rig::new(Precise::default(), 900);
+    let with_free =
+        |rig: &mut Rig, free_slots| rig.planner.plan(&Situation { free_slots, ..rig.situation(0) });
+    rig.hint(0);
+    assert_eq!(rig.plan(0), claim(MAX_BATCH));
+    rig.planner.sent(time(0));
+    assert_eq!(with_free(&mut rig, 900), Plan::Wait, "no backlog is known");
+    rig.claimed(0, 900, Some(0));
+
+    rig.planner.sent(time(0));
+    assert_eq!([with_free(&mut rig, 299), with_free(&mut rig, 300)], [Plan::Wait, claim(300)]);
+    rig.planner.sent(time(0));
+    assert_eq!(with_free(&mut rig, 300), Plan::Wait, "two are enough");
+    rig.claimed(0, 300, Some(0));
+    assert_eq!(with_free(&mut rig, 300), claim(300));
+}
+
+#[test]
+fn a_store_without_pipelining_gets_one_claim_at_a_time_for_half_of_the_slots() {
+    let mut rig = Rig::precise();
+    rig.planner.config.overlap = Overlap::new(1000, false);
+    rig.claimed(0, 1000, Some(0));
+    assert_eq!(rig.plan(0), claim(500));
+    rig.planner.sent(time(0));
+    assert_eq!(rig.planner.plan(&Situation { free_slots: 500, ..rig.situation(0) }), Plan::Wait);
 }
 
 #[test]
@@ -149,7 +208,7 @@ fn a_limited_round_claims_up_to_its_limit_and_ends_with_its_handlers() {
     let mut rig = Rig::new(Ticker::every(Duration::from_millis(100)).batch_limit(50), 32);
     assert_eq!([rig.plan(0), rig.plan(100)], [rig.exactly(100), claim_in_round(50)]);
     rig.claimed(100, 32, Some(100));
-    rig.planner.failed(rig.local(110));
+    rig.fail(110);
     assert_eq!([rig.plan(110), rig.plan(130)], [rig.exactly(130), claim_in_round(18)]);
     rig.claimed(130, 18, Some(130));
     assert_eq!(rig.planner.plan(&Situation { is_round_running: true, ..rig.situation(250) }), Plan::Wait);
@@ -174,11 +233,11 @@ fn assignments_are_collected_whatever_the_scheduler() {
     let mut rig = Rig::new(Ticker::every(Duration::from_secs(9)), 32);
     rig.planner.hear(News::ASSIGNMENTS);
     assert_eq!(rig.plan(0), COLLECT);
-    rig.planner.failed(rig.local(0));
+    rig.fail(0);
     assert_eq!((rig.wait(0), rig.plan(20)), (20, COLLECT));
-    rig.planner.collected(true);
+    rig.collect(true);
     assert_eq!(rig.plan(20), COLLECT);
-    rig.planner.collected(false);
+    rig.collect(false);
     assert_eq!(rig.plan(20), rig.exactly(9000));
 }
 
@@ -187,7 +246,7 @@ fn failed_claims_and_failing_settlements_back_off_until_all_is_well() {
     let mut rig = Rig::precise();
     rig.hint(0);
     let waits = [0, 20, 60].map(|now| {
-        rig.planner.failed(rig.local(now));
+        rig.fail(now);
         rig.wait(now)
     });
     assert_eq!(waits, [20, 40, 80]);
@@ -195,7 +254,7 @@ fn failed_claims_and_failing_settlements_back_off_until_all_is_well() {
     assert_eq!(rig.wait(140), 160);
     rig.claimed(300, 1, Some(300));
     assert_eq!(rig.wait(300), 0);
-    rig.planner.failed(rig.local(300));
+    rig.fail(300);
     assert_eq!(rig.wait(300), 20);
 }
 
