@@ -32,6 +32,7 @@
 //! | --- | --- |
 //! | send once, in segments, to listeners or on a schedule | [`Queue::send`], [`SendBuilder::segments`], [`Queue::broadcast`], [`Queue::repeat`] |
 //! | handle messages | [`Topic::handle`], [`Delivery`], [`Outcome`], [`ResultExt`], [`Worker`] |
+//! | keep order, share workers fairly and obey rate limits | [`SendBuilder::group`], [`SendBuilder::priority`], [`HandlerRoute::ordered`], [`Rate`] |
 //! | look inside, and replay what failed | [`Queue::stats`], [`Queue::list`], [`Queue::parked`] |
 //! | choose when messages are taken, and by whom | [`Scheduler`], [`LoadBalancer`] |
 //! | configure from a file | [`Settings`] |
@@ -72,6 +73,7 @@ mod panics;
 mod policy;
 mod propagate;
 mod queue;
+mod rate;
 mod schedule;
 mod scheduler;
 mod settings;
@@ -99,9 +101,10 @@ pub use self::error::{BoxError, Error, Result};
 pub use self::handler::{Ack, AckProbe, Acked, Delivery, HandlerResult, Meta, Outcome, ResultExt};
 pub use self::handler::{HandlerRoute, ListenerRoute, Route};
 pub use self::message::{AnyTopic, Channel, Codec, Failure, Headers, Json, Raw, Reason, Segment, Topic};
-pub use self::names::{Id, NodeId, TopicName};
+pub use self::names::{Group, Id, NodeId, TopicName};
 pub use self::policy::{Backoff, Final, Unacked};
 pub use self::propagate::Propagator;
+pub use self::queue::{Blocked, GroupStats, LimitBuilder, TopicLimits};
 pub use self::queue::{
     BroadcastBuilder, CancelBuilder, QueueBuilder, RepeatBuilder, RescheduleBuilder, SendBuilder,
     SweepBuilder,
@@ -110,10 +113,11 @@ pub use self::queue::{
     Cancelled, Discarded, Message, Parked, Queue, Receipt, Receipts, Replayed, Rescheduled, Sent, Stats,
     Status, Swept,
 };
+pub use self::rate::Rate;
 pub use self::schedule::Schedule;
 pub use self::scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
 pub use self::settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
-pub use self::store::{Count, Cursor, Page, PageRequest, Store, StoreError};
+pub use self::store::{Count, Cursor, Limits, Page, PageRequest, Priority, Store, StoreError};
 pub use self::wire::Compression;
 pub use self::worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
 

@@ -1,4 +1,4 @@
-//! Checked names of topics, messages, nodes and namespaces.
+//! Checked names of topics, messages, groups, nodes and namespaces.
 
 use std::fmt;
 
@@ -95,6 +95,11 @@ name! {
 }
 
 name! {
+    /// What some messages of a topic have in common, such as a tenant: 1 to 200 bytes without control characters.
+    Group
+}
+
+name! {
     /// One start of one worker: 1 to 200 bytes without control characters.
     NodeId
 }
@@ -135,6 +140,18 @@ impl Id {
     /// Checks an id that a store holds. The same as [`Id::new`], without the cost of formatting.
     pub fn stored(id: &str) -> Result<Self> {
         check("id", id, Self::MAX_LEN, &[]).map(|()| Self(id.into()))
+    }
+}
+
+impl Group {
+    /// The longest name, in bytes.
+    pub const MAX_LEN: usize = 200;
+
+    /// Checks a name.
+    pub fn new(name: impl fmt::Display) -> Result<Self> {
+        let name =
+            name.try_to_compact_string().map_err(|_| Error::invalid("group", "its `Display` failed"))?;
+        check("group", &name, Self::MAX_LEN, &[]).map(|()| Self(name))
     }
 }
 

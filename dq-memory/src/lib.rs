@@ -15,9 +15,12 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod clock;
+mod gate;
+mod groups;
 mod hints;
 mod memory_store;
 mod nodes;
+mod permits;
 mod records;
 mod topic;
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Cursor, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
-    StoreError, Timed, Timestamp, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Cursor, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
+    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
+    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, Timestamp, TopicName, async_trait,
 };
 use parking_lot::Mutex;
 
@@ -104,15 +104,14 @@ impl Store for MemoryStore {
     }
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
-        self.call(|data, now| {
-            data.on_topic(topic, |topic, hints| all.iter().map(|one| topic.settle(one, now, hints)).collect())
-        })
-        .await
+        self.call(|data, now| data.on_topic(topic, |topic, hints| topic.settle_all(all, now, hints))).await
     }
 
     async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
         self.call(|data, now| {
-            data.on_topic(topic, |topic, _| all.iter().map(|one| topic.remove(shelf, one, now)).collect())
+            data.on_topic(topic, |topic, hints| {
+                all.iter().map(|one| topic.remove(shelf, one, now, hints)).collect()
+            })
         })
         .await
     }
@@ -147,7 +146,7 @@ impl Store for MemoryStore {
 
     async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()> {
         self.call(|data, _| {
-            data.on_topic(topic, |topic, _| topic.paused = paused);
+            data.on_topic(topic, |topic, _| topic.set_paused(paused));
             data.hints.send(topic, (!paused).then_some(Hint::LookNow));
             Ok(())
         })
@@ -158,12 +157,21 @@ impl Store for MemoryStore {
         self.call(|data, now| data.nodes.update(topic, update, now)).await
     }
 
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        self.call(|data, now| data.on_topic(topic, |topic, hints| topic.groups.update(update, now, hints)))
+            .await
+    }
+
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        self.call(|data, now| Ok(data.on_topic(topic, |topic, _| topic.groups.page(page, now)))).await
+    }
+
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
         self.data.lock().hints.watch(topic)
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_lossless().with_tokio_clock()
+        Capabilities::default().with_lossless().with_tokio_clock().with_groups()
     }
 }
 

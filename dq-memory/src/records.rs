@@ -4,18 +4,16 @@ use std::collections::btree_map::Entry::Occupied;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use dq_core::store::{
-    Cursor, Holder, Id, Lease, NodeId, Page, PageRequest, Record, StoreError, Timestamp, Token,
-};
+use dq_core::store::{Cursor, Holder, Id, NodeId, Page, PageRequest, Record, StoreError, Timestamp, Token};
 
-/// A record's place in line: by due time, then first in, first out.
+/// What records are sorted by: due time, then first in, first out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub(crate) struct Key {
     pub(crate) due: Timestamp,
     arrival: u64,
 }
 
-impl Place {
+impl Key {
     const FIRST: Self = Self { due: Timestamp::MIN, arrival: 0 };
     const LAST: Self = Self::last_at(Timestamp::MAX);
 
@@ -31,8 +29,8 @@ impl Place {
         let parse = |(due, arrival): (&str, &str)| {
             Some(Self { due: Timestamp::from_millis(due.parse().ok()?), arrival: arrival.parse().ok()? })
         };
-        let place = cursor.as_str().split_once('-').and_then(parse);
-        place.ok_or_else(|| StoreError::refused("the cursor does not come from a listing of this store"))
+        let key = cursor.as_str().split_once('-').and_then(parse);
+        key.ok_or_else(|| StoreError::refused("the cursor does not come from a listing of this store"))
     }
 }
 
@@ -51,8 +49,8 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct Records {
     /// Boxed, because a B-tree moves its values about and leaves room for more.
-    entries: BTreeMap<Place, Box<Entry>>,
-    places: BTreeMap<Id, Place>,
+    entries: BTreeMap<Key, Box<Entry>>,
+    keys: BTreeMap<Id, Key>,
     index: LeaseIndex,
     arrivals: u64,
 }
@@ -62,93 +60,103 @@ impl Records {
         self.entries.len()
     }
 
-    pub(crate) fn find(&self, id: &Id) -> Option<(Place, &Entry)> {
-        let place = *self.places.get(id)?;
-        Some((place, self.entries.get(&place)?))
+    pub(crate) fn find(&self, id: &Id) -> Option<(Key, &Entry)> {
+        let key = *self.keys.get(id)?;
+        Some((key, self.entries.get(&key)?))
+    }
+
+    pub(crate) fn get(&self, key: Key) -> Option<&Record> {
+        self.entries.get(&key).map(|entry| &entry.record)
     }
 
     /// Adds a record behind all that are due at the same time, replacing any with its id.
     pub(crate) fn insert(&mut self, record: Record, origin: Origin) {
         self.arrivals += 1;
-        let place = Place { due: record.due, arrival: self.arrivals };
-        if let Some(replaced) = self.places.insert(record.id.clone(), place) {
+        let key = Key { due: record.due, arrival: self.arrivals };
+        if let Some(replaced) = self.keys.insert(record.id.clone(), key) {
             self.vacate(replaced);
         }
-        self.index.add(place, record.lease.as_ref());
-        self.entries.insert(place, Box::new(Entry { record, origin }));
+        self.index.add(key, &record);
+        self.entries.insert(key, Box::new(Entry { record, origin }));
     }
 
     pub(crate) fn remove(&mut self, id: &Id) -> Option<Entry> {
-        let place = self.places.remove(id)?;
-        self.vacate(place)
+        let key = self.keys.remove(id)?;
+        self.vacate(key)
     }
 
     /// Removes the record if `token` holds it, with one search of each tree.
     pub(crate) fn remove_held(&mut self, id: &Id, token: Token) -> bool {
-        let Occupied(place) = self.places.entry(id.clone()) else { return false };
-        let Occupied(entry) = self.entries.entry(*place.get()) else { return false };
+        let Occupied(key) = self.keys.entry(id.clone()) else { return false };
+        let Occupied(entry) = self.entries.entry(*key.get()) else { return false };
         let is_held = entry.get().record.token() == Some(token);
         if is_held {
-            self.index.remove(place.remove(), entry.remove().record.lease.as_ref());
+            self.index.remove(key.remove(), &entry.remove().record);
         }
         is_held
     }
 
-    fn vacate(&mut self, place: Place) -> Option<Entry> {
-        let entry = self.entries.remove(&place)?;
-        self.index.remove(place, entry.record.lease.as_ref());
+    fn vacate(&mut self, key: Key) -> Option<Entry> {
+        let entry = self.entries.remove(&key)?;
+        self.index.remove(key, &entry.record);
         Some(*entry)
     }
 
-    /// Changes a record. It keeps its place unless its due time changes.
-    pub(crate) fn update<T>(&mut self, place: Place, change: impl FnOnce(&mut Record) -> T) -> Option<T> {
-        let record = &mut self.entries.get_mut(&place)?.record;
-        self.index.remove(place, record.lease.as_ref());
+    /// Changes a record. It keeps its key unless its due time changes.
+    pub(crate) fn update<T>(&mut self, key: Key, change: impl FnOnce(&mut Record) -> T) -> Option<T> {
+        let record = &mut self.entries.get_mut(&key)?.record;
+        self.index.remove(key, record);
         let result = change(record);
-        if record.due == place.due {
-            self.index.add(place, record.lease.as_ref());
+        if record.due == key.due {
+            self.index.add(key, record);
         } else {
-            let Entry { record, origin } = *self.entries.remove(&place)?;
+            let Entry { record, origin } = *self.entries.remove(&key)?;
             self.insert(record, origin);
         }
         Some(result)
     }
 
-    /// Records without a lease that are due, earliest first.
-    pub(crate) fn due(&self, now: Timestamp) -> impl Iterator<Item = Place> {
-        self.index.unleased.range(..=Place::last_at(now)).copied()
+    /// Plain records without a lease that are due, earliest first.
+    pub(crate) fn due(&self, now: Timestamp) -> impl Iterator<Item = Key> {
+        self.index.unleased.range(..=Key::last_at(now)).copied()
     }
 
-    /// The due times of the other records without a lease, earliest first.
+    /// The due times of the other plain records without a lease, earliest first.
     pub(crate) fn waiting(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
-        self.index.unleased.range(Place::last_at(now)..).map(|place| place.due)
+        self.index.unleased.range(Key::last_at(now)..).map(|key| key.due)
+    }
+
+    /// The same two for the records that are in lines.
+    pub(crate) fn in_lines(&self, now: Timestamp) -> [impl Iterator<Item = Key>; 2] {
+        let (lines, split) = (&self.index.in_lines, Key::last_at(now));
+        [lines.range(..=split).copied(), lines.range(split..).copied()]
     }
 
     /// Records whose lease or assignment has ended.
-    pub(crate) fn abandoned(&self, now: Timestamp) -> impl Iterator<Item = Place> {
-        self.index.by_end.range(..=(now, Place::LAST)).map(|&(_, place)| place)
+    pub(crate) fn abandoned(&self, now: Timestamp) -> impl Iterator<Item = Key> {
+        self.index.by_end.range(..=(now, Key::LAST)).map(|&(_, key)| key)
     }
 
     /// The ends of the live leases and assignments, earliest first.
     pub(crate) fn running(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
-        self.index.by_end.range((now, Place::LAST)..).map(|&(end, _)| end)
+        self.index.by_end.range((now, Key::LAST)..).map(|&(end, _)| end)
     }
 
     /// The live assignments of a node, earliest due first.
-    pub(crate) fn assigned(&self, node: &NodeId, now: Timestamp) -> impl Iterator<Item = Place> {
-        let all = self.index.assignments.range((node.clone(), Place::FIRST)..=(node.clone(), Place::LAST));
-        all.filter(move |&(_, &end)| end > now).map(|(&(_, place), _)| place)
+    pub(crate) fn assigned(&self, node: &NodeId, now: Timestamp) -> impl Iterator<Item = Key> {
+        let all = self.index.assignments.range((node.clone(), Key::FIRST)..=(node.clone(), Key::LAST));
+        all.filter(move |&(_, &end)| end > now).map(|(&(_, key), _)| key)
     }
 
     pub(crate) fn page(&self, request: &PageRequest) -> Result<Page<Record>, StoreError> {
-        let start = request.after.as_ref().map(Place::from_cursor).transpose()?.map_or(Unbounded, Excluded);
+        let start = request.after.as_ref().map(Key::from_cursor).transpose()?.map_or(Unbounded, Excluded);
         let mut rest = self.entries.range((start, Unbounded));
         let (mut items, mut bytes) = (Vec::new(), 0);
-        while let Some((place, entry)) = rest.next() {
+        while let Some((key, entry)) = rest.next() {
             bytes += size(&entry.record);
             items.push(entry.record.clone());
             if items.len() >= request.limit || bytes >= request.max_bytes {
-                return Ok(Page::new(items, rest.next().map(|_| place.to_cursor())));
+                return Ok(Page::new(items, rest.next().map(|_| key.to_cursor())));
             }
         }
         Ok(Page::new(items, None))
@@ -160,34 +168,41 @@ pub(crate) fn size(record: &Record) -> usize {
     record.body.len() + record.state.len()
 }
 
-/// Every record is in either `unleased` or `by_end`. An assigned one is also in `assignments`, with its end.
+/// Every record is in one of the first three. An assigned one is also in `assignments`, with its end.
 #[derive(Default)]
 struct LeaseIndex {
-    unleased: BTreeSet<Place>,
-    by_end: BTreeSet<(Timestamp, Place)>,
-    assignments: BTreeMap<(NodeId, Place), Timestamp>,
+    /// Plain records.
+    unleased: BTreeSet<Key>,
+    /// Other records without a lease, for counting. Claims find them by their lines.
+    in_lines: BTreeSet<Key>,
+    by_end: BTreeSet<(Timestamp, Key)>,
+    assignments: BTreeMap<(NodeId, Key), Timestamp>,
 }
 
 impl LeaseIndex {
-    fn add(&mut self, place: Place, lease: Option<&Lease>) {
-        let Some(lease) = lease else {
-            self.unleased.insert(place);
+    fn without_lease(&mut self, record: &Record) -> &mut BTreeSet<Key> {
+        if record.grouping.is_some() { &mut self.in_lines } else { &mut self.unleased }
+    }
+
+    fn add(&mut self, key: Key, record: &Record) {
+        let Some(lease) = &record.lease else {
+            self.without_lease(record).insert(key);
             return;
         };
-        self.by_end.insert((lease.end, place));
+        self.by_end.insert((lease.end, key));
         if let Holder::Assignee(node) = &lease.holder {
-            self.assignments.insert((node.clone(), place), lease.end);
+            self.assignments.insert((node.clone(), key), lease.end);
         }
     }
 
-    fn remove(&mut self, place: Place, lease: Option<&Lease>) {
-        let Some(lease) = lease else {
-            self.unleased.remove(&place);
+    fn remove(&mut self, key: Key, record: &Record) {
+        let Some(lease) = &record.lease else {
+            self.without_lease(record).remove(&key);
             return;
         };
-        self.by_end.remove(&(lease.end, place));
+        self.by_end.remove(&(lease.end, key));
         if let Holder::Assignee(node) = &lease.holder {
-            self.assignments.remove(&(node.clone(), place));
+            self.assignments.remove(&(node.clone(), key));
         }
     }
 }

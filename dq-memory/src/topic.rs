@@ -3,23 +3,33 @@
 use std::time::Duration;
 
 use dq_core::store::{
-    Action, Bytes, Claim, Claimed, Condition, Count, Holder, Lease, MAX_BATCH, Put, PutResult, Record,
+    Action, Bytes, Claim, Claimed, Condition, Count, Holder, Id, Lease, MAX_BATCH, Put, PutResult, Record,
     Remove, Removed, Scope, Settled, Settlement, Shelf, Stats, StatsRequest, StoreError, Timestamp,
 };
 
+use crate::groups::{Groups, Next, Refunds};
 use crate::hints::PendingHints;
-use crate::records::{Origin, Place, Records, size};
+use crate::permits::PermitId;
+use crate::records::{Key, Origin, Records, size};
 
 #[derive(Default)]
 pub(crate) struct Topic {
     live: Records,
     parked: Records,
-    pub(crate) paused: bool,
+    pub(crate) groups: Groups,
+    paused: bool,
 }
 
 impl Topic {
     pub(crate) fn is_blank(&self) -> bool {
-        self.live.len() == 0 && !self.paused
+        self.live.len() == 0 && !self.paused && !self.groups.has_settings()
+    }
+
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        if !paused {
+            self.groups.end_throttle();
+        }
     }
 
     pub(crate) fn shelf(&mut self, shelf: Shelf) -> Result<&mut Records, StoreError> {
@@ -52,99 +62,228 @@ impl Topic {
             _ => return Err(StoreError::unsupported("this condition of a put")),
         };
         let due = put.due.resolve(now);
-        self.live
-            .insert(Record::new(put.id.clone(), put.stamp, due, put.body.clone(), put.state.clone()), origin);
-        hints.claimable_at(due);
+        let mut record = Record::new(put.id.clone(), put.stamp, due, put.body.clone(), put.state.clone());
+        record.grouping = put.grouping.clone().map(|grouping| {
+            let place = grouping.place.unwrap_or_else(|| self.groups.new_place(due));
+            grouping.with_place(Some(place))
+        });
+        let old = if matches!(origin, Origin::Created) { None } else { self.take_out(&put.id, now, hints) };
+        self.groups.join(&record);
+        self.announce(&record, now, hints);
+        self.groups.update_turns(old.as_ref().and_then(Record::group), now, hints);
+        self.live.insert(record, origin);
         Ok(written(origin, due))
     }
 
-    pub(crate) fn claim(&mut self, claim: &Claim, now: Timestamp) -> Result<Claimed, StoreError> {
-        if self.paused {
-            return Ok(Claimed::default());
+    /// Deletes a live record. Its group's turns are left to the caller, and the permit of a running one stays.
+    fn take_out(&mut self, id: &Id, now: Timestamp, hints: &mut PendingHints) -> Option<Record> {
+        let record = self.live.remove(id)?.record;
+        self.groups.leave(&record);
+        if let Some(lease) = record.lease.as_ref().filter(|_| record.token().is_none()) {
+            self.groups.free(&PermitId::of_lease(id, lease), now, hints);
         }
-        if claim.limit == 0 {
-            let overdue = self.claimable(claim, now, 1)?.first().map(|place| place.due);
-            return Ok(Claimed::new(Vec::new(), overdue.or_else(|| self.next_after(now))));
-        }
-        let lease = lease_for(Holder::Claim(claim.token), claim.lease, now);
-        let places = self.claimable(claim, now, claim.limit)?;
-        let (mut records, mut bytes) = (Vec::with_capacity(places.len()), 0);
-        for place in places {
-            records.extend(self.live.update(place, |record| {
-                record.lease = Some(lease.clone());
-                record.claims = record.claims.saturating_add(1);
-                bytes += size(record);
-                record.clone()
-            }));
-            if records.len() == claim.limit || bytes >= claim.max_bytes {
-                return Ok(Claimed::new(records, Some(now)));
-            }
-        }
-        Ok(Claimed::new(records, self.next_after(now)))
+        Some(record)
     }
 
-    /// The first records that `claim` may take. Its mark is ignored: a B-tree has no dead entries to skip.
-    fn claimable(&self, claim: &Claim, now: Timestamp, limit: usize) -> Result<Vec<Place>, StoreError> {
+    /// Hints when a record without a lease can be taken.
+    fn announce(&mut self, record: &Record, now: Timestamp, hints: &mut PendingHints) {
+        match record.group() {
+            Some(group) => self.groups.update_turns(Some(group), now, hints),
+            None => hints.claimable_at(record.due),
+        }
+    }
+
+    pub(crate) fn claim(&mut self, claim: &Claim, now: Timestamp) -> Result<Claimed, StoreError> {
+        let mut claimed = Claimed::default();
+        claimed.lacks_limits = claim.expects_limits && self.groups.declared().is_empty();
+        if self.paused || claimed.lacks_limits {
+            return Ok(claimed);
+        }
+        let is_plain = self.groups.is_unused(now);
+        if claim.limit == 0 {
+            let overdue = self.claimable(claim, now, 1, is_plain)?.first().map(|key| key.due);
+            claimed.next = overdue.or_else(|| self.next_time(now, is_plain));
+            return Ok(claimed);
+        }
+        // Every worker knows of the turns that a claim makes, or of an earlier time.
+        let no_hints = &mut PendingHints::default();
+        self.free_ended_permits(now, no_hints);
+        let lease = lease_for(Holder::Claim(claim.token), claim.lease, now);
+        let keys = self.claimable(claim, now, claim.limit, is_plain)?;
+        claimed.records.reserve(keys.len());
+        claimed.has_limits = self.groups.has_limits();
+        let (mut keys, mut bytes) = (keys.into_iter(), 0);
+        loop {
+            let record = match keys.next() {
+                Some(key) => self.lease(key, &lease, is_plain),
+                None if is_plain || claim.scope != Scope::All => None,
+                None => self.lease_next(&lease, now, no_hints),
+            };
+            let Some(record) = record else {
+                claimed.next = self.next_time(now, is_plain);
+                return Ok(claimed);
+            };
+            bytes += size(&record);
+            claimed.records.push(record);
+            if claimed.records.len() == claim.limit || bytes >= claim.max_bytes {
+                claimed.next = Some(now);
+                return Ok(claimed);
+            }
+        }
+    }
+
+    /// Leases a record that no limit has to allow. An assigned one brings its permit along.
+    fn lease(&mut self, key: Key, lease: &Lease, is_plain: bool) -> Option<Record> {
+        let (old, record) = self.live.update(key, |record| {
+            record.claims = record.claims.saturating_add(1);
+            (record.lease.replace(lease.clone()), record.clone())
+        })?;
+        if let Some(old) = old.filter(|_| !is_plain) {
+            let [from, to] = [&old, lease].map(|lease| PermitId::of_lease(&record.id, lease));
+            self.groups.permits.pass_on(&from, to, lease.end);
+        }
+        Some(record)
+    }
+
+    /// Leases the record whose turn it is, if the limits allow one.
+    fn lease_next(&mut self, lease: &Lease, now: Timestamp, hints: &mut PendingHints) -> Option<Record> {
+        let first_plain = self.live.abandoned(now).chain(self.live.due(now)).next();
+        let key = match self.groups.choose(first_plain.is_some(), now)? {
+            Next::Plain => first_plain?,
+            Next::InLine(id) => self.live.find(&id)?.0,
+        };
+        self.groups.leave(self.live.get(key)?);
+        let record = self.lease(key, lease, true)?;
+        self.groups.admit(&record, now, hints);
+        Some(record)
+    }
+
+    /// Returns their records to their places.
+    fn free_ended_permits(&mut self, now: Timestamp, hints: &mut PendingHints) {
+        self.groups.forget_idle(now);
+        while let Some((_, permit)) = self.groups.permits.first().filter(|(end, _)| *end <= now).cloned() {
+            let is_its_own = |record: &Record| {
+                record.lease.as_ref().is_some_and(|lease| PermitId::of_lease(&record.id, lease) == permit)
+            };
+            if let Some((key, _)) = self.live.find(&permit.0).filter(|(_, entry)| is_its_own(&entry.record)) {
+                self.live.update(key, |record| {
+                    record.lease = None;
+                    self.groups.join(record);
+                });
+            }
+            self.groups.free(&permit, now, hints);
+        }
+    }
+
+    /// The first records that `claim` may take whatever the limits: its assignments, and on a topic that `is_plain` all.
+    /// Its mark is ignored: a B-tree has no dead entries to skip.
+    fn claimable(
+        &self,
+        claim: &Claim,
+        now: Timestamp,
+        limit: usize,
+        is_plain: bool,
+    ) -> Result<Vec<Key>, StoreError> {
         let assigned = self.live.assigned(&claim.node, now);
         match claim.scope {
-            Scope::Assigned => Ok(assigned.take(limit).collect()),
-            Scope::All => {
+            Scope::All if is_plain => {
                 Ok(assigned.chain(self.live.abandoned(now)).chain(self.live.due(now)).take(limit).collect())
             }
+            Scope::All | Scope::Assigned => Ok(assigned.take(limit).collect()),
             _ => Err(StoreError::unsupported("this scope of a claim")),
         }
     }
 
-    /// When the next record falls due or the next lease ends.
-    fn next_after(&self, now: Timestamp) -> Option<Timestamp> {
-        self.live.waiting(now).take(1).chain(self.live.running(now).take(1)).min()
+    /// When the next record can be taken or the next lease ends.
+    fn next_time(&self, now: Timestamp, is_plain: bool) -> Option<Timestamp> {
+        let mut next = self.live.waiting(now).next();
+        if !is_plain {
+            let overdue = self.live.abandoned(now).chain(self.live.due(now)).next();
+            let time = self.groups.next_time(overdue.map(|key| key.due).or(next));
+            next = time.map(|time| if time > now { time.round_up() } else { time });
+        }
+        next.into_iter().chain(self.live.running(now).take(1)).min()
     }
 
-    pub(crate) fn settle(
+    pub(crate) fn settle_all(
+        &mut self,
+        all: &[Settlement],
+        now: Timestamp,
+        hints: &mut PendingHints,
+    ) -> Result<Vec<Settled>, StoreError> {
+        let mut refunds = Refunds::default();
+        let settled = all.iter().map(|one| self.settle(one, now, &mut refunds, hints)).collect();
+        self.groups.refund(refunds, now, hints);
+        settled
+    }
+
+    fn settle(
         &mut self,
         settlement: &Settlement,
         now: Timestamp,
+        refunds: &mut Refunds,
         hints: &mut PendingHints,
     ) -> Result<Settled, StoreError> {
-        let Settlement { id, token, action, park, .. } = settlement;
-        if let (Action::Remove, None) = (action, park) {
+        let Settlement { id, token, action, park, terms, .. } = settlement;
+        if matches!((action, park, terms), (Action::Remove, None, None)) && self.groups.permits.len() == 0 {
             return Ok(if self.live.remove_held(id, *token) { Settled::Applied } else { Settled::Stale });
         }
-        let Some((place, held)) = self.live.find(id).filter(|(_, held)| held.record.token() == Some(*token))
+        let permit = PermitId::of_claim(id, *token);
+        let extended = match action {
+            Action::Extend { lease } => {
+                self.groups.permits.pass_on(&permit, permit.clone(), (now + *lease).round_up())
+            }
+            _ => false,
+        };
+        let Some((key, held)) = self.live.find(id).filter(|(_, held)| held.record.token() == Some(*token))
         else {
+            if extended {
+                return Ok(Settled::PermitOnly);
+            }
+            self.groups.free(&permit, now, hints);
             return Ok(Settled::Stale);
         };
-        let copy = park.as_ref().map(|copy| {
-            Record::new(
-                copy.key.clone(),
-                copy.stamp,
-                now.round_up(),
-                held.record.body.clone(),
-                copy.state.clone(),
-            )
-        });
+        let mut record = held.record.clone();
+        if let Some(copy) = park {
+            let (key, body) = (copy.key.clone(), record.body.clone());
+            let mut parked = Record::new(key, copy.stamp, now.round_up(), body, copy.state.clone());
+            parked.grouping.clone_from(&record.grouping);
+            self.parked.insert(parked, Origin::Created);
+        }
+        if let Some(terms) = terms {
+            self.groups.throttle(terms, record.group(), now)?;
+            terms.refund.inspect(|&claimed_at| refunds.add(record.group(), claimed_at));
+        }
         match action {
-            Action::Remove => drop(self.live.remove(id)),
+            Action::Remove => {
+                self.live.remove(id);
+                self.groups.free(&permit, now, hints);
+                return Ok(Settled::Applied);
+            }
             Action::Wait { due, state } => {
                 let due = due.resolve(now);
-                hints.claimable_at(due);
-                self.live.update(place, |record| let_go(record, due, state, None));
+                let is_same_delivery = terms.as_ref().is_some_and(|terms| terms.is_same_delivery);
+                let is_ordered = self.groups.declared().ordered && record.group().is_some();
+                if due != record.due && !(is_same_delivery && is_ordered) {
+                    record.grouping =
+                        record.grouping.map(|old| old.with_place(Some(self.groups.new_place(due))));
+                }
+                let_go(&mut record, due, state, None);
+                self.groups.join(&record);
+                self.groups.free(&permit, now, hints);
+                self.announce(&record, now, hints);
             }
-            Action::Extend { lease } => {
-                let lease = lease_for(Holder::Claim(*token), *lease, now);
-                self.live.update(place, |record| record.lease = Some(lease));
-            }
+            Action::Extend { lease } => record.lease = Some(lease_for(Holder::Claim(*token), *lease, now)),
             Action::Assign { node, lease, state } => {
                 let lease = lease_for(Holder::Assignee(node.clone()), *lease, now);
+                self.groups.permits.pass_on(&permit, PermitId::of_lease(id, &lease), lease.end);
                 hints.assigned_to(node);
                 hints.claimable_at(lease.end);
-                self.live.update(place, |record| let_go(record, place.due, state, Some(lease)));
+                let_go(&mut record, key.due, state, Some(lease));
             }
             _ => return Err(StoreError::unsupported("this action of a settlement")),
         }
-        if let Some(copy) = copy {
-            self.parked.insert(copy, Origin::Created);
-        }
+        self.live.update(key, |stored| *stored = record);
         Ok(Settled::Applied)
     }
 
@@ -153,27 +292,36 @@ impl Topic {
         shelf: Shelf,
         remove: &Remove,
         now: Timestamp,
+        hints: &mut PendingHints,
     ) -> Result<Removed, StoreError> {
-        let records = self.shelf(shelf)?;
-        match records.find(&remove.id) {
-            Some((_, entry)) if remove.version.is_none_or(|version| version == entry.record.version()) => {
-                let was_running = entry.record.is_running(now);
-                records.remove(&remove.id);
-                Ok(Removed::Deleted { was_running })
-            }
-            _ => Ok(Removed::Absent),
+        let found = self.shelf(shelf)?.find(&remove.id).map(|(_, entry)| &entry.record);
+        let Some(record) =
+            found.filter(|record| remove.version.is_none_or(|version| version == record.version()))
+        else {
+            return Ok(Removed::Absent);
+        };
+        let was_running = record.is_running(now);
+        if shelf == Shelf::Live {
+            let record = self.take_out(&remove.id, now, hints);
+            self.groups.update_turns(record.as_ref().and_then(Record::group), now, hints);
+        } else {
+            self.parked.remove(&remove.id);
         }
+        Ok(Removed::Deleted { was_running })
     }
 
     pub(crate) fn stats(&self, request: &StatsRequest, now: Timestamp) -> Stats {
         let live = &self.live;
-        let oldest = live.due(now).take(1).chain(live.abandoned(now).take(MAX_BATCH)).min();
+        let [due_in_lines, waiting_in_lines] = live.in_lines(now);
+        let mut due_in_lines = due_in_lines.peekable();
+        let first_due = live.due(now).take(1).chain(due_in_lines.peek().copied());
+        let oldest = first_due.chain(live.abandoned(now).take(MAX_BATCH)).min();
         let mut stats = Stats::default();
-        stats.waiting = count(live.waiting(now), request.cap);
-        stats.due = count(live.due(now).chain(live.abandoned(now)), request.cap);
+        stats.waiting = count(live.waiting(now).chain(waiting_in_lines.map(|key| key.due)), request.cap);
+        stats.due = count(live.due(now).chain(due_in_lines).chain(live.abandoned(now)), request.cap);
         stats.running = count(live.running(now), request.cap);
         stats.parked = Count::Exactly(self.parked.len() as u64);
-        stats.oldest_due = oldest.map(|place| place.due);
+        stats.oldest_due = oldest.map(|key| key.due);
         stats.paused = self.paused;
         stats
     }

@@ -16,6 +16,7 @@ pages! {
     postgres_readme: "dq-postgres/README.md",
     redis_readme: "dq-redis/README.md",
     balancers: "docs/balancers.md",
+    groups: "docs/groups.md",
     messages: "docs/messages.md",
     observability: "docs/observability.md",
     outcomes: "docs/outcomes.md",

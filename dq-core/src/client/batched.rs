@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 
 use crate::store::{
-    Action, Id, Put, PutResult, Remove, Removed, Reply, Settled, Settlement, Shelf, Store, TopicName,
+    Action, Group, Id, Put, PutResult, Remove, Removed, Reply, Settled, Settlement, Shelf, Store, TopicName,
 };
 
 /// A request that the store takes in batches.
@@ -21,6 +21,12 @@ pub(crate) trait Batched: Sized + Send + Sync + 'static {
 
     /// The id, if a batcher can be given two requests for it at once. An outbox's id locks rule that out.
     fn shared_id(&self) -> Option<&Id> {
+        None
+    }
+
+    /// Requests of one group reach the store in the order in which they were submitted, if their batcher is
+    /// [in order](super::Batcher::in_order).
+    fn group(&self) -> Option<&Group> {
         None
     }
 
@@ -43,6 +49,10 @@ impl Batched for Put {
     const REPEATABLE: bool = true;
     // The second call is prepared while the store works on the first.
     const IN_FLIGHT: usize = 2;
+
+    fn group(&self) -> Option<&Group> {
+        self.grouping.as_ref()?.group.as_ref()
+    }
 
     fn bytes(&self) -> usize {
         self.body.len() + self.state.len()

@@ -29,7 +29,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::batched::Batched;
 use super::calls::{BETWEEN_REPEATS, Client};
 use crate::backend::Delays;
-use crate::store::{MAX_BATCH, MAX_BATCH_BYTES, StoreError, TopicName};
+use crate::store::{Group, MAX_BATCH, MAX_BATCH_BYTES, StoreError, TopicName};
 use crate::yielding::yield_while_growing;
 
 /// It takes this many waiting entries for a second call to join the first, where two are allowed.
@@ -177,17 +177,26 @@ pub(crate) struct Batcher<R: Batched, W> {
     client: Arc<Client>,
     topic: TopicName,
     target: R::Target,
-    takes_turns: bool,
+    mode: Mode,
     answered_at: Mutex<Option<Instant>>,
     state: Mutex<State<R, W>>,
     enough_gathered: Notify,
     progress: Notify,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Plain,
+    TakingTurns,
+    InOrder,
+}
+
 struct State<R, W> {
     main: Backlog<R, W>,
     /// Entries that met a lock. They go in calls of their own, so that they hold up no others.
     locked: Backlog<R, W>,
+    /// The groups of the locked entries that are in a call.
+    locked_groups_in_flight: HashSet<Group>,
     /// Why the entries of the main backlog are being sent again, if they are.
     failure: Option<StoreError>,
     /// When the oldest entry of the latest call from the main backlog was submitted, while that call lasts.
@@ -236,6 +245,11 @@ impl<R: Batched, W: Waiter<R>> Backlog<R, W> {
             || !self.waiting.range(unseen..).all(|entry| entry.ticket.waiter.can_wait())
     }
 
+    /// Returns entries to the front, ahead of newer ones.
+    fn put_back(&mut self, batch: Batch<R, W>) {
+        batch.entries().rev().for_each(|entry| self.waiting.push_front(entry));
+    }
+
     fn count_of(&mut self, phase: Phase) -> &mut usize {
         match phase {
             Phase::Ready => &mut self.ready,
@@ -246,20 +260,26 @@ impl<R: Batched, W: Waiter<R>> Backlog<R, W> {
 
 impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
     pub(crate) fn new(client: &Arc<Client>, topic: &TopicName, target: R::Target) -> Arc<Self> {
-        Self::build(client, topic, target, false)
+        Self::build(client, topic, target, Mode::Plain)
     }
 
     /// A batcher that waits for a turn before each call, first come, first served among all such batchers of its
     /// client. A thousand topics then queue here, where it costs them no time, and not for a backend's connections.
     pub(crate) fn taking_turns(client: &Arc<Client>, topic: &TopicName, target: R::Target) -> Arc<Self> {
-        Self::build(client, topic, target, true)
+        Self::build(client, topic, target, Mode::TakingTurns)
     }
 
-    fn build(client: &Arc<Client>, topic: &TopicName, target: R::Target, takes_turns: bool) -> Arc<Self> {
+    /// A batcher that keeps one call in flight, and holds a group's entries back while an earlier one is locked.
+    pub(crate) fn in_order(client: &Arc<Client>, topic: &TopicName, target: R::Target) -> Arc<Self> {
+        Self::build(client, topic, target, Mode::InOrder)
+    }
+
+    fn build(client: &Arc<Client>, topic: &TopicName, target: R::Target, mode: Mode) -> Arc<Self> {
         let backlog = || Backlog { waiting: VecDeque::new(), ready: 0, busy: 0 };
         let state = Mutex::new(State {
             main: backlog(),
             locked: backlog(),
+            locked_groups_in_flight: HashSet::new(),
             failure: None,
             oldest_in_flight: None,
             is_gathering: false,
@@ -267,7 +287,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
         });
         let (client, topic, (answered_at, enough_gathered, progress)) =
             (client.clone(), topic.clone(), Default::default());
-        Arc::new(Self { client, topic, target, takes_turns, answered_at, state, enough_gathered, progress })
+        Arc::new(Self { client, topic, target, mode, answered_at, state, enough_gathered, progress })
     }
 
     pub(crate) fn submit(self: &Arc<Self>, entries: impl IntoIterator<Item = Entry<R, W>>) {
@@ -278,7 +298,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
 
     /// When the store last answered a call that this batcher's entries may have been waiting behind.
     fn answered_at(&self) -> &Mutex<Option<Instant>> {
-        if self.takes_turns { &self.client.turn_answered_at } else { &self.answered_at }
+        if self.mode == Mode::TakingTurns { &self.client.turn_answered_at } else { &self.answered_at }
     }
 
     /// `deadline`, or a whole timeout after the latest such answer if that is later.
@@ -331,7 +351,8 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
         let backlog = state.backlog(which);
         let before = backlog.waiting.len();
         backlog.waiting.extend(entries);
-        let missing = backlog.missing_tasks(if which == Which::Main { R::IN_FLIGHT } else { 1 });
+        let may_overlap = which == Which::Main && self.mode != Mode::InOrder;
+        let missing = backlog.missing_tasks(if may_overlap { R::IN_FLIGHT } else { 1 });
         backlog.ready += missing;
         if which == Which::Main && state.is_gathering && state.main.is_urgent(before) {
             state.is_gathering = false;
@@ -367,6 +388,9 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
     ) -> Result<(), (StoreError, Batch<R, W>)> {
         let mut parts = vec![batch];
         while let Some(mut batch) = parts.pop() {
+            if which == Which::Main && self.mode == Mode::InOrder {
+                batch = self.hold_back_locked_groups(batch);
+            }
             let answered_at = *self.answered_at().lock();
             answered_at.inspect(|&answered_at| batch.extend_deadlines(answered_at, self.client.timeout));
             batch = batch.expire(Instant::now(), || match which {
@@ -377,7 +401,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
                 continue;
             }
             match self.call(&batch.requests).await {
-                Ok(answers) => self.hand_out(batch, answers),
+                Ok(answers) => self.hand_out(which, batch, answers),
                 Err(error) if error.blames_an_entry() && batch.requests.len() > 1 => {
                     parts.push(batch.split_off_half());
                     parts.push(batch);
@@ -397,6 +421,22 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
         Ok(())
     }
 
+    /// Moves entries behind the locked ones of their groups, and gives the rest.
+    fn hold_back_locked_groups(self: &Arc<Self>, batch: Batch<R, W>) -> Batch<R, W> {
+        let state = self.state.lock();
+        let waiting = state.locked.waiting.iter().filter_map(|entry| entry.request.group());
+        let locked: HashSet<_> = waiting.chain(&state.locked_groups_in_flight).collect();
+        if locked.is_empty() {
+            return batch;
+        }
+        let (behind, free): (Vec<_>, Vec<_>) = batch
+            .entries()
+            .partition(|entry| entry.request.group().is_some_and(|group| locked.contains(group)));
+        drop(state);
+        self.push(Which::Locked, behind);
+        free.into_iter().collect()
+    }
+
     async fn call(&self, requests: &[R]) -> Result<Vec<R::Answer>, StoreError> {
         let reply = self.client.once(R::NAME, |store| R::call(store, &self.topic, self.target, requests));
         let answers = reply.await?.value;
@@ -410,7 +450,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
         Ok(answers)
     }
 
-    fn hand_out(self: &Arc<Self>, batch: Batch<R, W>, answers: Vec<R::Answer>) {
+    fn hand_out(self: &Arc<Self>, which: Which, batch: Batch<R, W>, answers: Vec<R::Answer>) {
         let mut locked = Vec::new();
         for (entry, answer) in batch.entries().zip(answers) {
             if answer == R::BUSY {
@@ -425,7 +465,10 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
             let mut locked = Batch::from_iter(locked);
             locked.note_attempt(Attempts::NotApplied);
             let locked = self.keep_for_repeat(locked, LONGEST_LOCK_DELAY, &self.client.still_locked());
-            self.push(Which::Locked, locked.entries());
+            match (which, self.mode) {
+                (Which::Locked, Mode::InOrder) => self.state.lock().locked.put_back(locked),
+                _ => self.push(Which::Locked, locked.entries()),
+            }
         }
     }
 
@@ -462,7 +505,11 @@ impl<R: Batched, W: Waiter<R>> Sender<R, W> {
             if which == Which::Locked {
                 sleep(after_locks.advance()).await;
             }
-            let turn = if batcher.takes_turns { batcher.client.turns.acquire().await.ok() } else { None };
+            let turn = if batcher.mode == Mode::TakingTurns {
+                batcher.client.turns.acquire().await.ok()
+            } else {
+                None
+            };
             let Some(batch) = self.take_batch() else { return };
             let can_wait =
                 which == Which::Main && batch.tickets.iter().all(|ticket| ticket.waiter.can_wait());
@@ -500,18 +547,18 @@ impl<R: Batched, W: Waiter<R>> Sender<R, W> {
                 self.batcher.state.lock().failure = Some(error.clone());
             }
             sleep(delay).await;
-            let mut state = self.batcher.state.lock();
-            let waiting = &mut state.backlog(self.which).waiting;
-            left.entries().rev().for_each(|entry| waiting.push_front(entry));
+            self.batcher.state.lock().backlog(self.which).put_back(left);
         }
         self.end_call(is_repeating.then_some(error));
     }
 
     fn end_call(&self, failure: Option<StoreError>) {
-        if self.which == Which::Main {
-            let mut state = self.batcher.state.lock();
-            (state.failure, state.oldest_in_flight) = (failure, None);
+        let mut state = self.batcher.state.lock();
+        match self.which {
+            Which::Main => (state.failure, state.oldest_in_flight) = (failure, None),
+            Which::Locked => state.locked_groups_in_flight.clear(),
         }
+        drop(state);
         self.batcher.progress.notify_waiters();
     }
 
@@ -533,8 +580,11 @@ impl<R: Batched, W: Waiter<R>> Sender<R, W> {
         oldest?;
         let share = backlog.waiting.len().div_ceil(backlog.ready + 1).max(WORTH_A_SECOND_CALL);
         let batch = Batch::take(&mut backlog.waiting, share);
-        if self.which == Which::Main {
-            state.oldest_in_flight = oldest;
+        match self.which {
+            Which::Main => state.oldest_in_flight = oldest,
+            Which::Locked => {
+                state.locked_groups_in_flight = batch.requests.iter().filter_map(R::group).cloned().collect()
+            }
         }
         Some(batch)
     }

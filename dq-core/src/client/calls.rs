@@ -42,6 +42,10 @@ impl Client {
         Self { store, clock, entropy, timeout, turns, turn_answered_at, outages }
     }
 
+    pub(crate) fn require_groups(&self) -> Result<(), StoreError> {
+        self.store.capabilities().groups.then_some(()).ok_or_else(StoreError::no_groups)
+    }
+
     /// When an operation that starts now must have ended.
     pub(crate) fn deadline(&self) -> Instant {
         Instant::now() + self.timeout

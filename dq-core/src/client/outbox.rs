@@ -45,15 +45,13 @@ impl Outboxes {
     pub(crate) async fn begin(&self, topic: &TopicName, id: Option<&Id>) -> Result<Operation, StoreError> {
         let (client, outbox) = (&self.client, self.open(topic));
         let (guard, deadline) = match id {
-            Some(id) => match outbox
-                .id_locks
-                .lock(id, client.timeout, |deadline| outbox.puts.extended(deadline))
-                .await
-            {
-                Ok((guard, deadline)) => (Some(Arc::new(guard)), deadline),
-                Err(Stalled::Locked) => return Err(client.still_locked()),
-                Err(Stalled::Unanswered) => return Err(client.overdue()),
-            },
+            Some(id) => {
+                match outbox.id_locks.lock(id, client.timeout, |deadline| outbox.extended(deadline)).await {
+                    Ok((guard, deadline)) => (Some(Arc::new(guard)), deadline),
+                    Err(Stalled::Locked) => return Err(client.still_locked()),
+                    Err(Stalled::Unanswered) => return Err(client.overdue()),
+                }
+            }
             None => (None, client.deadline()),
         };
         Ok(Operation { outbox, guard, deadline, rereading_deadline: None })
@@ -69,6 +67,8 @@ pub(crate) struct Outbox {
     id_locks: Arc<IdLocks>,
     room: Arc<Semaphore>,
     puts: Requests<Put>,
+    /// Sends with a group, whose order decides among equal due times.
+    grouped_puts: Requests<Put>,
     /// Apart from sends, since a full store refuses a call whole.
     puts_even_when_full: Requests<Put>,
     live_removes: Requests<Remove>,
@@ -84,6 +84,7 @@ impl Outbox {
             id_locks: Arc::default(),
             room: Arc::new(Semaphore::new(ROOM_KIB as usize)),
             puts: Batcher::new(client, topic, ()),
+            grouped_puts: Batcher::in_order(client, topic, ()),
             puts_even_when_full: Batcher::new(client, topic, ()),
             live_removes: Batcher::new(client, topic, Shelf::Live),
             parked_removes: Batcher::new(client, topic, Shelf::Parked),
@@ -91,8 +92,19 @@ impl Outbox {
     }
 
     /// Submits puts together, so that they do not start a call each.
-    pub(crate) fn submit(&self, puts: impl IntoIterator<Item = PreparedPut>) {
-        self.puts.submit(puts.into_iter().map(|put| put.0));
+    pub(crate) fn submit(&self, puts: &mut Vec<PreparedPut>) {
+        let grouped: Vec<_> = puts.extract_if(.., |put| put.has_group).map(|put| put.entry).collect();
+        self.grouped_puts.submit(grouped);
+        self.puts.submit(puts.drain(..).map(|put| put.entry));
+    }
+
+    fn sends(&self, has_group: bool) -> &Requests<Put> {
+        if has_group { &self.grouped_puts } else { &self.puts }
+    }
+
+    /// `deadline`, or a whole timeout after the latest answer to a send if that is later.
+    fn extended(&self, deadline: Instant) -> Instant {
+        self.grouped_puts.extended(self.puts.extended(deadline))
     }
 }
 
@@ -128,11 +140,15 @@ async fn receive<R: Batched>(
 }
 
 /// A put that has its id and its room, for [`Outbox::submit`].
-pub(crate) struct PreparedPut(Entry<Put, Caller<Put>>);
+pub(crate) struct PreparedPut {
+    entry: Entry<Put, Caller<Put>>,
+    has_group: bool,
+}
 
 /// The answer that a [`PreparedPut`] will get.
 pub(crate) struct PendingPut {
     pub outbox: Arc<Outbox>,
+    has_group: bool,
     receiver: Receiver<Put>,
     deadline: Instant,
 }
@@ -140,7 +156,7 @@ pub(crate) struct PendingPut {
 impl PendingPut {
     /// Also gives the outbox back, for its meter.
     pub(crate) async fn answer(self) -> Result<(PutResult, Arc<Outbox>), StoreError> {
-        Ok((receive(&self.outbox.puts, self.receiver, self.deadline).await?, self.outbox))
+        Ok((receive(self.outbox.sends(self.has_group), self.receiver, self.deadline).await?, self.outbox))
     }
 }
 
@@ -157,6 +173,7 @@ pub(crate) struct Operation {
 impl Operation {
     pub(crate) async fn put(&mut self, put: Put) -> Result<PutResult, StoreError> {
         match put.even_when_full {
+            false if put.group().is_some() => self.call(put, |outbox| &outbox.grouped_puts).await,
             false => self.call(put, |outbox| &outbox.puts).await,
             true => self.call(put, |outbox| &outbox.puts_even_when_full).await,
         }
@@ -164,8 +181,10 @@ impl Operation {
 
     /// Waits for room for a put that the caller will submit together with others.
     pub(crate) async fn prepare(mut self, put: Put) -> Result<(PreparedPut, PendingPut), StoreError> {
+        let has_group = put.group().is_some();
         let (entry, receiver) = self.admit(put).await?;
-        Ok((PreparedPut(entry), PendingPut { outbox: self.outbox, receiver, deadline: self.deadline }))
+        let pending = PendingPut { outbox: self.outbox, has_group, receiver, deadline: self.deadline };
+        Ok((PreparedPut { entry, has_group }, pending))
     }
 
     pub(crate) async fn remove(&mut self, shelf: Shelf, remove: Remove) -> Result<Removed, StoreError> {
@@ -207,7 +226,7 @@ impl Operation {
         &mut self,
         request: R,
     ) -> Result<(Entry<R, Caller<R>>, Receiver<R>), StoreError> {
-        let Outbox { puts, room, .. } = &*self.outbox;
+        let (puts, room) = (self.outbox.sends(request.group().is_some()), &self.outbox.room);
         let kib = u32::try_from(request.bytes() >> 10).unwrap_or(ROOM_KIB).clamp(1, ROOM_KIB);
         let room = match room.clone().try_acquire_many_owned(kib) {
             Ok(room) => Some(room),

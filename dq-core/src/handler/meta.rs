@@ -8,8 +8,8 @@ use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::AbsentStore;
-use crate::store::Timestamp;
-use crate::{Headers, Id, Node, Queue, Segment, TopicName};
+use crate::store::{Grouping, Timestamp};
+use crate::{Group, Headers, Id, Node, Priority, Queue, Segment, TopicName};
 
 /// What all deliveries of one route share.
 #[derive(Clone)]
@@ -35,6 +35,7 @@ pub struct Meta {
     pub(crate) lease: Option<Arc<dyn LeaseWatch>>,
     pub(crate) id: Id,
     pub(crate) headers: Headers,
+    pub(crate) grouping: Option<Box<Grouping>>,
     pub(crate) due: Timestamp,
     pub(crate) planned: Timestamp,
     pub(crate) started: Timestamp,
@@ -52,6 +53,16 @@ impl Meta {
     /// Its topic or channel.
     pub fn topic(&self) -> &TopicName {
         &self.origin.topic
+    }
+
+    /// Its group.
+    pub fn group(&self) -> Option<&Group> {
+        self.grouping.as_ref()?.group.as_ref()
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> Priority {
+        self.grouping.as_ref().map_or(Priority::Normal, |grouping| grouping.priority)
     }
 
     /// Its headers.
@@ -150,6 +161,7 @@ impl Meta {
             lease: None,
             id: Id::trusted(&id.to_string()),
             headers: Headers::new(),
+            grouping: None,
             due: now,
             planned: now,
             started: now,
@@ -183,6 +195,18 @@ impl Meta {
     #[must_use]
     pub fn with_planned(self, planned: impl Into<SystemTime>) -> Self {
         Self { planned: planned.into().into(), ..self }
+    }
+
+    /// Sets the group.
+    #[must_use]
+    pub fn with_group(self, group: impl fmt::Display) -> Self {
+        Self { grouping: Grouping::new(Some(Group::trusted(&group.to_string())), self.priority()), ..self }
+    }
+
+    /// Sets the priority.
+    #[must_use]
+    pub fn with_priority(self, priority: Priority) -> Self {
+        Self { grouping: Grouping::new(self.group().cloned(), priority), ..self }
     }
 
     /// Sets the attempt.

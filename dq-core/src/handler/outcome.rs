@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::policy::Ending;
+use crate::store::Throttle;
 
 /// What a handler returns. Any error is a failure, and [`ResultExt`](crate::ResultExt) can say which kind.
 pub type HandlerResult<O = Outcome> = anyhow::Result<O>;
@@ -18,6 +19,7 @@ enum Kind {
     Finish,
     Renew(Option<Duration>),
     HandBack,
+    Throttle(Throttle),
 }
 
 impl Outcome {
@@ -64,12 +66,29 @@ impl Outcome {
         Self(Kind::HandBack)
     }
 
+    /// The other side asked for a pause, as with `Retry-After`: no worker starts a message of this group for `delay`.
+    ///
+    /// The message keeps its place, and uses no retry or renewal, only one of `max_deliveries`. Of two throttles the
+    /// later end holds, and [`Queue::resume_group`](crate::Queue::resume_group) lifts it. A message without a group is
+    /// delayed alone.
+    pub const fn throttle_group(delay: Duration) -> Self {
+        Self(Kind::Throttle(Throttle::Group(delay)))
+    }
+
+    /// As [`throttle_group`](Self::throttle_group), for the whole topic. [`Queue::resume`](crate::Queue::resume) lifts it.
+    ///
+    /// On a store without groups it delays this message alone, and logs an error.
+    pub const fn throttle_topic(delay: Duration) -> Self {
+        Self(Kind::Throttle(Throttle::Topic(delay)))
+    }
+
     pub(crate) fn ending(&self) -> Ending {
         match self.0 {
             Kind::Done => Ending::Done,
             Kind::Finish => Ending::Finish,
             Kind::Renew(delay) => Ending::Renew(delay),
             Kind::HandBack => Ending::HandedBack,
+            Kind::Throttle(throttle) => Ending::Throttled(throttle),
         }
     }
 }

@@ -5,9 +5,9 @@ use std::fmt;
 use super::erased::FinalHandler;
 use super::{Ack, Delivery, Erased, Handlers, Outcome};
 use crate::message::Decoder;
-use crate::settings::{handler_setters, route_setters};
+use crate::settings::{handler_setters, route_setters, setters};
 use crate::{
-    AnyTopic, Channel, Codec, Error, Failure, Final, LoadBalancer, Result, Scheduler, Topic, TopicName,
+    AnyTopic, Channel, Codec, Error, Failure, Final, LoadBalancer, Rate, Result, Scheduler, Topic, TopicName,
     TopicSettings,
 };
 
@@ -122,6 +122,44 @@ macro_rules! common_methods {
 impl<T: Send + 'static> HandlerRoute<T> {
     common_methods!();
     handler_setters!();
+
+    /// Runs the messages of each [group](crate::SendBuilder::group) one at a time and in order, across all workers.
+    ///
+    /// A message keeps its place through retries, renewals, crashes and its final handler, and those behind it wait.
+    /// Parking it lets the group go on. A message that has never been due blocks nothing.
+    ///
+    /// This and the four limits below are declared to the store when the worker starts, and replace all that were
+    /// declared before. A route that sets none of them obeys those that are there.
+    ///
+    /// ```
+    /// use dq_core::{Delivery, HandlerResult, Rate, Topic};
+    ///
+    /// const HOOKS: Topic<String> = Topic::new("webhooks");
+    /// # async fn post(_: Delivery<String>) -> HandlerResult<()> { Ok(()) }
+    ///
+    /// let route = HOOKS.handle(post).ordered().group_rate(Rate::per_second(5)).total_concurrency(200);
+    /// ```
+    pub fn ordered(mut self) -> Self {
+        self.settings_mut().ordered = Some(true);
+        self
+    }
+
+    /// The opposite of [`ordered`](Self::ordered). On its own it declares that the topic has no limits any more.
+    pub fn unordered(mut self) -> Self {
+        self.settings_mut().ordered = Some(false);
+        self
+    }
+
+    setters! {
+        /// How many messages of one group run at once, across all workers. One that waits for a retry does not count.
+        group_concurrency: u32,
+        /// How often messages of one group start, across all workers. Retries count.
+        group_rate: Rate,
+        /// How many messages of the topic run at once, across all workers.
+        total_concurrency: u32,
+        /// How often messages of the topic start, across all workers. Retries count.
+        total_rate: Rate,
+    }
 
     /// Tells `handler` why dq is giving up on a message: it used up a budget, or failed permanently.
     ///

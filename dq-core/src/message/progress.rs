@@ -14,6 +14,7 @@ pub(crate) struct Progress {
     pub segment: u32,
     pub failures: u32,
     pub renewals: u32,
+    pub throttles: u32,
     /// Deliveries whose holder never settled.
     pub vanished: u32,
     pub last_error: Option<String>,
@@ -71,7 +72,10 @@ impl Progress {
 
     /// Deliveries that are over.
     pub(crate) fn deliveries(&self) -> u32 {
-        self.failures.saturating_add(self.renewals).saturating_add(self.vanished)
+        self.failures
+            .saturating_add(self.renewals)
+            .saturating_add(self.throttles)
+            .saturating_add(self.vanished)
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {

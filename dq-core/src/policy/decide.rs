@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::series::next_occurrence;
 use super::{Policy, Unacked};
 use crate::message::{GivenUp, Model, Progress, Reason, cut_error};
-use crate::store::{Timestamp, When};
+use crate::store::{Throttle, Timestamp, When};
 use crate::{Final, NodeId};
 
 /// How a delivery ended.
@@ -20,6 +20,7 @@ pub(crate) enum Ending {
     },
     FailedPermanently(String),
     Unacked,
+    Throttled(Throttle),
     /// Given back unfinished. It keeps its place, and nothing is counted.
     HandedBack,
     /// The handler knew that its lease was lost. It keeps its place, and counts as if its holder had vanished.
@@ -51,6 +52,7 @@ pub(crate) struct Case<'a> {
     pub now: Timestamp,
     pub node: &'a NodeId,
     pub policy: &'a Policy,
+    pub has_group: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -76,11 +78,12 @@ pub(crate) enum Effect {
     Deferred,
     Undecodable,
     HandedOff,
+    Throttled,
 }
 
 impl Effect {
     /// In the order of declaration, so that an effect can index an array.
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Done,
         Self::Retried,
         Self::Renewed,
@@ -91,7 +94,13 @@ impl Effect {
         Self::Deferred,
         Self::Undecodable,
         Self::HandedOff,
+        Self::Throttled,
     ];
+
+    /// Whether a message that stays is waiting for another try, and not for its next segment or occurrence.
+    pub(crate) fn is_same_delivery(self) -> bool {
+        !matches!(self, Self::Done | Self::Parked | Self::Discarded)
+    }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -105,6 +114,7 @@ impl Effect {
             Self::Deferred => "deferred",
             Self::Undecodable => "undecodable",
             Self::HandedOff => "handed-off",
+            Self::Throttled => "throttled",
         }
     }
 }
@@ -127,6 +137,7 @@ pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -
             Unacked::Retry => case.with_error("the handler did not use its Ack".into()).retry(None, chance),
             Unacked::Discard => case.move_on(Effect::Discarded, None),
         },
+        Ending::Throttled(throttle) => case.throttle(throttle),
         Ending::HandedBack => case.hand_back(),
         Ending::LeaseLost => {
             case.progress.count_vanished(1);
@@ -167,8 +178,25 @@ impl Case<'_> {
         if single_shot || used >= budget {
             return Some(exhausted);
         }
-        let this_was_the_last = self.progress.deliveries().saturating_add(1) >= self.policy.max_deliveries;
-        this_was_the_last.then_some(Reason::DeliveriesExhausted)
+        self.is_last_delivery().then_some(Reason::DeliveriesExhausted)
+    }
+
+    fn is_last_delivery(&self) -> bool {
+        self.progress.deliveries().saturating_add(1) >= self.policy.max_deliveries
+    }
+
+    /// Where the store holds the group or topic back, the message stays due, so that a resume frees it too.
+    fn throttle(mut self, throttle: Throttle) -> Decision {
+        if self.is_last_delivery() {
+            return self.give_up(Reason::DeliveriesExhausted);
+        }
+        self.progress.throttles += 1;
+        self.progress.failed_on = None;
+        self.progress.handed_off = false;
+        match throttle {
+            Throttle::Group(delay) if !self.has_group => self.wait(Effect::Throttled, delay),
+            _ => Decision { effect: Effect::Throttled, ..self.hand_back() },
+        }
     }
 
     fn retry(mut self, delay: Option<Duration>, chance: impl FnOnce() -> f64) -> Decision {

@@ -87,7 +87,7 @@ fn live(model: &Model, policy: &Policy, behaviours: &[Option<Ending>], segments:
         let allows_discard = matches!(ending, Ending::Final(Final::Discard))
             || (ending == Ending::Unacked && policy.unacked == Unacked::Discard);
         let succeeded = ending == Ending::Done;
-        let case = Case { model, progress, due, claimed_at: now, now, node: &node, policy };
+        let case = Case { model, progress, due, claimed_at: now, now, node: &node, policy, has_group: false };
         let decision = decide(case, ending, || 0.5);
 
         assert_eq!(decision.park.is_some(), decision.effect == Effect::Parked);

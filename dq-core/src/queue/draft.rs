@@ -6,9 +6,9 @@ use bytes::Bytes;
 
 use super::{Queue, Receipt, Sent};
 use crate::message::{Model, Progress, Segments};
-use crate::store::{Condition, Put, Remove, Removed, Timestamp, When};
+use crate::store::{Condition, Grouping, Put, Remove, Removed, Timestamp, When};
 use crate::wire::{encode_body, encode_state};
-use crate::{AnyTopic, Codec, Error, Headers, Id, Result, TopicName, panics};
+use crate::{AnyTopic, Codec, Error, Group, Headers, Id, Priority, Result, TopicName, panics};
 
 /// A due time as the caller gave it.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +59,8 @@ pub(super) struct Draft {
     /// What the leads of `segments_before` count back from.
     pub event: Option<SystemTime>,
     pub if_absent: bool,
+    pub group: Option<Group>,
+    pub priority: Priority,
 }
 
 /// What a draft asks of the store.
@@ -77,8 +79,19 @@ impl Draft {
                 format!("it has {} bytes; the limit (max_payload) is {}", payload.len(), queue.max_payload());
             return Err(Error::invalid("payload", why));
         }
-        let (headers, model) = Default::default();
-        Ok(Self { topic, id: None, payload, headers, model, due: None, event: None, if_absent: false })
+        let (headers, model, group, priority) = Default::default();
+        Ok(Self {
+            topic,
+            id: None,
+            payload,
+            headers,
+            model,
+            due: None,
+            event: None,
+            if_absent: false,
+            group,
+            priority,
+        })
     }
 
     pub(super) fn body(&self, queue: &Queue) -> Result<Bytes> {
@@ -91,8 +104,15 @@ impl Draft {
         ))
     }
 
+    /// `None` for a plain message, which every store takes.
+    pub(super) fn grouping(&self, queue: &Queue) -> Result<Option<Box<Grouping>>> {
+        let Some(grouping) = Grouping::new(self.group.clone(), self.priority) else { return Ok(None) };
+        queue.client().require_groups()?;
+        Ok(Some(grouping))
+    }
+
     pub(super) async fn into_write(mut self, queue: &Queue) -> Result<Write> {
-        let body = self.body(queue)?;
+        let (body, grouping) = (self.body(queue)?, self.grouping(queue)?);
         let id = self.id.take().unwrap_or_else(|| queue.client().entropy.id());
         let start = self.due.unwrap_or(Due::After(Duration::ZERO));
         let (due, state) = match (&self.model, self.event) {
@@ -127,7 +147,8 @@ impl Draft {
         Ok(Write::Put(
             Put::new(id, queue.client().entropy.stamp(), due, body)
                 .with_state(state)
-                .with_condition(condition),
+                .with_condition(condition)
+                .with_grouping(grouping),
         ))
     }
 }

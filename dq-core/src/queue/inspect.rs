@@ -79,7 +79,7 @@ impl Queue {
         self.set_paused(topic.topic_name()?, true).await
     }
 
-    /// Lets workers take a paused topic's messages again.
+    /// Lets workers take the messages of a paused or [throttled](crate::Outcome::throttle_topic) topic again.
     pub async fn resume(&self, topic: &impl AnyTopic) -> Result<()> {
         self.set_paused(topic.topic_name()?, false).await
     }
@@ -138,7 +138,7 @@ impl Queue {
     }
 }
 
-fn bounded(page: &PageRequest) -> PageRequest {
+pub(super) fn bounded(page: &PageRequest) -> PageRequest {
     let max_bytes = page.max_bytes.min(crate::store::MAX_BATCH_BYTES);
     PageRequest { after: page.after.clone(), limit: page.limit.clamp(1, MAX_BATCH), max_bytes }
 }

@@ -4,9 +4,9 @@ use std::fmt;
 use std::time::SystemTime;
 
 use crate::message::{Decoder, Envelope, Model, Progress};
-use crate::store::{Record, Timestamp};
+use crate::store::{Grouping, Record, Timestamp};
 use crate::wire::{self, Unreadable};
-use crate::{Error, Failure, Headers, Id, Reason, Result, Schedule, Segment, panics};
+use crate::{Error, Failure, Group, Headers, Id, Priority, Reason, Result, Schedule, Segment, panics};
 
 /// The status of a live message. It is displayed in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +37,7 @@ pub struct Message<T> {
     status: Status,
     envelope: Envelope,
     progress: Progress,
+    grouping: Option<Box<Grouping>>,
     problem: Option<Unreadable>,
     decode: Decoder<T>,
 }
@@ -55,7 +56,16 @@ impl<T> Message<T> {
         progress.count_vanished(record.claims.saturating_sub(running.into()));
         let problem = envelope.as_ref().err().cloned();
         let envelope = envelope.unwrap_or(Envelope { payload: record.body, ..Envelope::default() });
-        Self { id: record.id, due: record.due, status, envelope, progress, problem, decode }
+        Self {
+            id: record.id,
+            due: record.due,
+            status,
+            envelope,
+            progress,
+            grouping: record.grouping,
+            problem,
+            decode,
+        }
     }
 
     /// Its id.
@@ -89,6 +99,16 @@ impl<T> Message<T> {
     /// Its payload as the codec encoded it, or all its stored bytes if they cannot be read.
     pub fn bytes(&self) -> &[u8] {
         &self.envelope.payload
+    }
+
+    /// Its group.
+    pub fn group(&self) -> Option<&Group> {
+        self.grouping.as_ref()?.group.as_ref()
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> Priority {
+        self.grouping.as_ref().map_or(Priority::Normal, |grouping| grouping.priority)
     }
 
     /// Its headers.

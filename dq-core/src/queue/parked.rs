@@ -98,7 +98,8 @@ impl Queue {
         Ok(self.read(topic, Shelf::Parked, Id::new(key)?).await?.map(Parked::new))
     }
 
-    /// Makes a parked message due now, with fresh budgets. It never overwrites a live message.
+    /// Makes a parked message due now, with fresh budgets. It never overwrites a live message. In its group it
+    /// returns to its old place.
     ///
     /// A segment or an occurrence comes back as a single message, stored under its key so that it leaves the rest of
     /// its segments or series alone. Its handler still sees the original id, segment and planned time.
@@ -134,6 +135,7 @@ impl Queue {
         // The copy is deleted only once the message is live. The put reuses its stamp, so a replay that was cut off
         // in between, or that races this one, counts as a repeat of the same put.
         let put = Put::new(id.clone(), copy.stamp, When::After(Duration::ZERO), copy.body.clone())
+            .with_grouping(copy.grouping.clone())
             .with_state(encode_state(&progress))
             .with_condition(Condition::IfAbsent);
         if let PutResult::Kept { .. } = self.outboxes().begin(topic, Some(&id)).await?.put(put).await? {

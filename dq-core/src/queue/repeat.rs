@@ -10,15 +10,15 @@ use crate::message::{Model, Progress};
 use crate::policy::{first_occurrence, redefine};
 use crate::store::{Condition, Put, PutResult, Shelf, When};
 use crate::wire::{self, Unreadable, encode_state};
-use crate::{Codec, Error, Id, Result, Schedule, Topic};
+use crate::{Codec, Error, Id, Priority, Result, Schedule, Topic};
 
 impl Queue {
     /// Delivers `payload` at every time of `schedule`, once across all workers and never overlapping.
     ///
-    /// Every instance may call this at every start. If the series `name` is stored with the same schedule, payload and
-    /// headers, nothing changes. Otherwise it is redefined, and an overdue or running occurrence is neither lost nor
-    /// overlapped. Occurrences that were missed collapse into one. [`cancel`](Self::cancel) with the name, or
-    /// [`Outcome::finish`](crate::Outcome::finish), ends the series.
+    /// Every instance may call this at every start. If the series `name` is stored with the same schedule, payload,
+    /// headers, group and priority, nothing changes. Otherwise it is redefined, and an overdue or running occurrence
+    /// is neither lost nor overlapped. Occurrences that were missed collapse into one. [`cancel`](Self::cancel) with the
+    /// name, or [`Outcome::finish`](crate::Outcome::finish), ends the series.
     ///
     /// ```
     /// use dq_memory::{MemoryStore, Queue, Sent, Topic};
@@ -64,19 +64,32 @@ impl RepeatBuilder {
         Self { send: self.send.header(name, value), ..self }
     }
 
+    /// See [`SendBuilder::group`].
+    pub fn group(self, group: impl Display) -> Self {
+        Self { send: self.send.group(group), ..self }
+    }
+
+    /// See [`SendBuilder::priority`].
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { send: self.send.priority(priority), ..self }
+    }
+
     async fn run(self) -> Result<Receipt> {
         let (queue, draft, id) = (self.send.queue, self.send.draft?, self.id?);
-        let body = draft.body(&queue)?;
+        let (body, grouping) = (draft.body(&queue)?, draft.grouping(&queue)?);
         let mut operation = queue.outboxes().begin(&draft.topic, Some(&id)).await?;
         loop {
             let reply = operation.get(Shelf::Live, &id).await?;
-            let (mut condition, mut under_way) = (Condition::IfAbsent, None);
+            let (mut condition, mut under_way, mut grouping) = (Condition::IfAbsent, None, grouping.clone());
             if let Some(record) = &reply.value {
                 condition = Condition::IfUnchanged(record.version());
+                let is_same_line =
+                    (record.group(), record.priority()) == (draft.group.as_ref(), draft.priority);
                 match wire::open(record, queue.max_payload()) {
                     (Ok(old), _)
-                        if (&old.model, &old.headers, &*old.payload)
-                            == (&draft.model, &draft.headers, &*draft.payload) =>
+                        if is_same_line
+                            && (&old.model, &old.headers, &*old.payload)
+                                == (&draft.model, &draft.headers, &*draft.payload) =>
                     {
                         return Ok(Receipt {
                             id,
@@ -87,6 +100,10 @@ impl RepeatBuilder {
                     }
                     (Ok(old), progress) if matches!(old.model, Model::Recurring(_)) => {
                         under_way = redefine(record, progress, reply.now);
+                        if under_way.is_some() && is_same_line {
+                            // The occurrence keeps its place.
+                            grouping.clone_from(&record.grouping);
+                        }
                     }
                     (Ok(_), _) => {}
                     (Err(Unreadable::Damaged(_)), _) => condition = Condition::Always,
@@ -95,7 +112,8 @@ impl RepeatBuilder {
             }
             let first = first_occurrence(&self.schedule, reply.now)?;
             let (due, progress) = under_way.unwrap_or((first, Progress::default()));
-            let put = Put::new(id.clone(), queue.client().entropy.stamp(), When::At(due), body.clone());
+            let put = Put::new(id.clone(), queue.client().entropy.stamp(), When::At(due), body.clone())
+                .with_grouping(grouping);
             let result =
                 operation.put(put.with_state(encode_state(&progress)).with_condition(condition)).await?;
             if !matches!(result, PutResult::Kept { .. } | PutResult::Changed) {

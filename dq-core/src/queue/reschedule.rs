@@ -15,7 +15,7 @@ use crate::{AnyTopic, Error, Id, Result, TopicName};
 
 impl Queue {
     /// Moves a message's next delivery: to now, unless the builder says otherwise. Its budgets stay as they are, and so
-    /// do later segments and occurrences.
+    /// do later segments and occurrences. In its group it takes a new place.
     ///
     /// ```
     /// use std::time::Duration;
@@ -103,6 +103,7 @@ impl RescheduleBuilder {
             progress.count_vanished(record.claims);
             progress.handed_off = false;
             let put = Put::new(id.clone(), queue.client().entropy.stamp(), due, record.body.clone())
+                .with_grouping(record.grouping.clone().map(|grouping| grouping.with_place(None)))
                 .with_state(encode_state(&progress))
                 .with_condition(Condition::IfUnchanged(record.version()));
             if let PutResult::Replaced { due, .. } = operation.put(put).await? {

@@ -11,7 +11,7 @@ use super::{Queue, Receipt};
 use crate::client::Operation;
 use crate::message::{Direction, Model, Segments};
 use crate::store::{Remove, Sealed, Shelf, WriteThrough, Writer};
-use crate::{AnyTopic, Codec, Headers, Id, Result, Store, Topic, panics};
+use crate::{AnyTopic, Codec, Group, Headers, Id, Priority, Result, Store, Topic, panics};
 
 impl Queue {
     /// Sends a message, due now unless the builder says otherwise. Nothing is stored until it is awaited.
@@ -97,6 +97,41 @@ impl SendBuilder {
     /// Adds a header.
     pub fn header(self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.set(|draft| draft.headers.insert(name, value))
+    }
+
+    /// Puts it in a group, such as its tenant or its endpoint. Groups take turns, so that a large one starves no other,
+    /// and a route can give each its own [order](crate::HandlerRoute::ordered), concurrency and rate.
+    ///
+    /// Within a group and a priority, messages are taken by due time, and equal times in the order of their sends.
+    ///
+    /// ```
+    /// use std::sync::{Arc, Mutex};
+    /// use dq_memory::{Delivery, MemoryStore, Queue, Topic};
+    ///
+    /// const MAIL: Topic<String> = Topic::new("mail");
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// for (tenant, mail) in [("big", "b1"), ("big", "b2"), ("big", "b3"), ("small", "s1")] {
+    ///     queue.send(&MAIL, &mail.into()).group(tenant).await?;
+    /// }
+    /// let sent = Arc::new(Mutex::new(Vec::new()));
+    /// let log = sent.clone();
+    /// let route = MAIL.handle(move |mail: Delivery<String>| async move {
+    ///     log.lock().unwrap().push(mail.into_payload());
+    ///     Ok(())
+    /// });
+    /// queue.worker().route(route.concurrency(1)).start().await?.idle().await;
+    /// assert_eq!(*sent.lock().unwrap(), ["b1", "s1", "b2", "b3"]);
+    /// # Ok(()) }
+    /// ```
+    pub fn group(self, group: impl Display) -> Self {
+        self.edit(|draft| Group::new(group).map(|group| draft.group = Some(group)))
+    }
+
+    /// Has it start before or after others that are due. That is strict, and never makes a message early.
+    pub fn priority(self, priority: Priority) -> Self {
+        self.set(|draft| draft.priority = priority)
     }
 
     /// Delivers it once per offset, counted from the send or from [`after`](Self::after) or [`at`](Self::at).

@@ -71,7 +71,7 @@ impl Gathered {
 
     fn flush(&mut self) {
         if let Some(outbox) = self.outbox.take() {
-            outbox.submit(self.entries.drain(..));
+            outbox.submit(&mut self.entries);
         }
     }
 

@@ -13,16 +13,17 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::choices::{BalancerSetting, SchedulerSetting};
-pub(crate) use self::resolved::{QueueConfig, RouteConfig, WorkerConfig};
+pub(crate) use self::resolved::{QueueConfig, RouteConfig, WorkerConfig, checked_concurrency};
 pub(crate) use self::setters::{handler_setters, route_setters, setters};
 use crate::duration::deserialize_optional;
-use crate::{Backoff, Compression, Result, TopicName, Unacked};
+use crate::{Backoff, Compression, Rate, Result, TopicName, Unacked};
 
 /// serde cannot refuse unknown fields beside a flattened struct, so both structs get the topic's fields from here.
 macro_rules! settings {
     (
         $(#[$all_doc:meta])* Settings { $($(#[$all_attr:meta])* $all:ident: $all_type:ty,)* }
         $(#[$topic_doc:meta])* TopicSettings { $($(#[$attr:meta])* $field:ident: $type:ty,)* }
+        Limits { $($(#[$limit_attr:meta])* $limit:ident: $limit_type:ty,)* }
     ) => {
         $(#[$all_doc])*
         #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -43,12 +44,13 @@ macro_rules! settings {
         #[non_exhaustive]
         pub struct TopicSettings {
             $($(#[$attr])* pub $field: Option<$type>,)*
+            $($(#[$limit_attr])* pub $limit: Option<$limit_type>,)*
         }
 
         impl Settings {
             /// What applies to every topic that has no setting of its own.
             pub(crate) fn for_all_topics(&self) -> TopicSettings {
-                TopicSettings { $($field: self.$field.clone(),)* }
+                TopicSettings { $($field: self.$field.clone(),)* ..TopicSettings::default() }
             }
 
             /// These settings, with gaps filled from `fallback`.
@@ -70,7 +72,7 @@ macro_rules! settings {
         impl TopicSettings {
             /// These settings, with gaps filled from `fallback`.
             pub(crate) fn or(self, fallback: Self) -> Self {
-                Self { $($field: self.$field.or(fallback.$field),)* }
+                Self { $($field: self.$field.or(fallback.$field),)* $($limit: self.$limit.or(fallback.$limit),)* }
             }
 
             /// The settings to which these and `other` give different values: each one's name, and both values.
@@ -83,7 +85,7 @@ macro_rules! settings {
 
             /// These settings, less those that `other` has.
             pub(crate) fn without(self, other: &Self) -> Self {
-                Self { $($field: self.$field.filter(|_| other.$field.is_none()),)* }
+                Self { $($field: self.$field.filter(|_| other.$field.is_none()),)* ..self }
             }
         }
     };
@@ -185,6 +187,19 @@ settings! {
         balancer: BalancerSetting,
         /// How payloads are compressed when sent. The default is `none`.
         compression: Compression,
+    }
+
+    Limits {
+        /// Whether a group's messages run one at a time, in order. `false` alone declares that there are no limits.
+        ordered: bool,
+        /// How many messages of one group run at once, across all workers.
+        group_concurrency: u32,
+        /// How often messages of one group start, across all workers, such as `5/s`.
+        group_rate: Rate,
+        /// How many messages of the topic run at once, across all workers.
+        total_concurrency: u32,
+        /// How often messages of the topic start, across all workers, such as `100/m burst 10`.
+        total_rate: Rate,
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Settings, TopicSettings};
 use crate::policy::Policy;
-use crate::{Backoff, Error, Headers, NodeId, Result};
+use crate::{Backoff, Error, Headers, Limits, NodeId, Result};
 
 const SHORTEST: Duration = Duration::from_millis(10);
 const HOUR: Duration = Duration::from_hours(1);
@@ -96,6 +96,8 @@ pub(crate) struct RouteConfig {
     pub timeout: Option<Duration>,
     pub batch_limit: Option<usize>,
     pub policy: Policy,
+    /// What the route declares to the store. With `None` it obeys what is there.
+    pub limits: Option<Limits>,
 }
 
 impl RouteConfig {
@@ -112,6 +114,7 @@ impl RouteConfig {
             // No process lives long enough to tell a longer timeout from none.
             timeout: settings.timeout.filter(|timeout| !timeout.is_zero() && *timeout < YEAR * 30),
             batch_limit: settings.batch_limit,
+            limits: declared_limits(settings)?,
             policy: Policy {
                 retries,
                 retry_after,
@@ -127,4 +130,23 @@ impl RouteConfig {
             },
         })
     }
+}
+
+pub(crate) fn checked_concurrency(name: &'static str, concurrency: Option<u32>) -> Result<Option<u32>> {
+    concurrency.map(|concurrency| within(name, concurrency, 1..=1_000_000)).transpose()
+}
+
+fn declared_limits(settings: &TopicSettings) -> Result<Option<Limits>> {
+    let limits = Limits {
+        ordered: settings.ordered.unwrap_or(false),
+        group_concurrency: checked_concurrency("group_concurrency", settings.group_concurrency)?,
+        group_rate: settings.group_rate.map(|rate| rate.checked("group_rate")).transpose()?,
+        total_concurrency: checked_concurrency("total_concurrency", settings.total_concurrency)?,
+        total_rate: settings.total_rate.map(|rate| rate.checked("total_rate")).transpose()?,
+    };
+    if let (true, Some(concurrency @ 2..)) = (limits.ordered, limits.group_concurrency) {
+        let why = format!("it is {concurrency}, but an `ordered` group runs one message at a time");
+        return Err(Error::invalid("group_concurrency", why));
+    }
+    Ok((settings.ordered.is_some() || !limits.is_empty()).then_some(limits))
 }

@@ -37,6 +37,9 @@ pub struct Claim {
     pub mark: Timestamp,
     /// The [`Claimed::tiebreak`] that came with the mark, or zero.
     pub tiebreak: u64,
+    /// The caller has declared limits. If the topic has no declared ones, the store has lost them, and the claim takes
+    /// nothing and answers [`Claimed::lacks_limits`].
+    pub expects_limits: bool,
 }
 
 impl Claim {
@@ -51,6 +54,7 @@ impl Claim {
             scope: Scope::All,
             mark: Timestamp::MIN,
             tiebreak: 0,
+            expects_limits: false,
         }
     }
 
@@ -76,6 +80,12 @@ impl Claim {
     #[must_use]
     pub fn with_tiebreak(self, tiebreak: u64) -> Self {
         Self { tiebreak, ..self }
+    }
+
+    /// Sets [`expects_limits`](Self::expects_limits).
+    #[must_use]
+    pub fn with_expects_limits(self, expects_limits: bool) -> Self {
+        Self { expects_limits, ..self }
     }
 
     /// Whether `records` reach its limit of records or of bytes, so that more may wait.
@@ -121,12 +131,16 @@ pub struct Claimed {
     /// dq-core passes it back as [`Claim::tiebreak`] until a hint names that due time or an earlier one. After a claim
     /// of zero it goes with [`next`](Self::next), not with the mark.
     pub tiebreak: u64,
+    /// The topic has declared [limits](super::Limits) or an override of the totals. It matters only with records.
+    pub has_limits: bool,
+    /// See [`Claim::expects_limits`].
+    pub lacks_limits: bool,
 }
 
 impl Claimed {
     /// An answer from a store that ignores marks.
     pub fn new(records: Vec<Record>, next: Option<Timestamp>) -> Self {
-        Self { records, next, mark: Timestamp::MIN, tiebreak: 0 }
+        Self { records, next, ..Self::default() }
     }
 
     /// Sets the low-water mark, with a tiebreak of zero.

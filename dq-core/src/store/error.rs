@@ -53,6 +53,10 @@ impl StoreError {
         Self::refused(format_args!("this store does not support {feature}"))
     }
 
+    pub(crate) fn no_groups() -> Self {
+        Self::unsupported("groups, priorities and limits")
+    }
+
     /// The call did not run because of one of its entries. dq-core splits the batch, so that the others go through.
     pub fn rejected(message: impl fmt::Display) -> Self {
         Self::new(Kind::BadEntry, false, message)

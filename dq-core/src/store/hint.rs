@@ -64,6 +64,8 @@ pub struct Capabilities {
     /// The server runs calls one at a time, so two claims never compete for records. Under a backlog a route then
     /// sends a second claim before the first is answered, which keeps the server busy.
     pub pipelining: bool,
+    /// Records may have a [`Grouping`](super::Grouping), and topics [`Limits`](super::Limits). Those two state the rules.
+    pub groups: bool,
 }
 
 impl Capabilities {
@@ -89,5 +91,11 @@ impl Capabilities {
     #[must_use]
     pub const fn with_pipelining(self) -> Self {
         Self { pipelining: true, ..self }
+    }
+
+    /// Declares [`groups`](Self::groups).
+    #[must_use]
+    pub const fn with_groups(self) -> Self {
+        Self { groups: true, ..self }
     }
 }

@@ -7,8 +7,10 @@
 mod claim;
 mod error;
 mod fence;
+mod groups;
 mod hint;
 mod inspect;
+mod limits;
 mod nodes;
 mod put;
 mod record;
@@ -27,8 +29,10 @@ pub use futures::stream::{BoxStream, Stream};
 pub use self::claim::{Claim, Claimed, Scope};
 pub use self::error::StoreError;
 pub use self::fence::{Fence, Pass};
+pub use self::groups::{Grouping, Place, Priority, Terms, Throttle};
 pub use self::hint::{Capabilities, HINT_HORIZON, Hint};
 pub use self::inspect::{Count, Cursor, Page, PageRequest, Stats, StatsRequest};
+pub use self::limits::{GroupState, Limits, LimitsUpdate, Override, StoredLimits};
 pub use self::nodes::{NodeEntry, NodeUpdate};
 pub use self::put::{Condition, Put, PutResult};
 pub use self::record::{Holder, Lease, Record, Shelf, Stamp, Token, Version};
@@ -37,7 +41,7 @@ pub use self::settle::{Action, ParkedCopy, Settled, Settlement};
 pub use self::time::{Timestamp, When};
 pub(crate) use self::writer::sealed::Sealed;
 pub use self::writer::{WriteThrough, Writer};
-pub use crate::names::{Id, Namespace, NodeId, TopicName};
+pub use crate::names::{Group, Id, Namespace, NodeId, TopicName};
 
 /// The most records that dq-core passes to, or asks of, one call.
 pub const MAX_BATCH: usize = 1000;
@@ -158,10 +162,26 @@ pub trait Store: Any + Send + Sync {
     async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>>;
 
     /// Stops or resumes the claims of a topic, which need not exist yet. Every other call works while it is paused.
+    ///
+    /// A resume also ends the topic's [throttle](Throttle::Topic).
     async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()>;
 
     /// Applies `update` to the topic's nodes, then returns those whose lifetime has not ended, in any order.
     async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>>;
+
+    /// Applies `update` to the topic's limits, and returns them as they then are. It needs [`Capabilities::groups`].
+    ///
+    /// A topic with a limit, an override or a paused group is [listed](Self::topics).
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        let _ = (topic, update);
+        Err(StoreError::no_groups())
+    }
+
+    /// Reads a page of a topic's groups, in the order of their bytes. It needs [`Capabilities::groups`].
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        let _ = (topic, page);
+        Err(StoreError::no_groups())
+    }
 
     /// Tells a worker when to look sooner than it would. See [`Hint`] for what to send.
     ///
@@ -225,6 +245,12 @@ macro_rules! forward_store {
             }
             async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
                 (**self).nodes(topic, update).await
+            }
+            async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+                (**self).limits(topic, update).await
+            }
+            async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+                (**self).groups(topic, page).await
             }
             fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
                 (**self).watch(topic)

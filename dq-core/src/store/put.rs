@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Id, Stamp, Timestamp, Version, When};
+use super::{Grouping, Id, Stamp, Timestamp, Version, When};
 
 /// One record to write.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct Put {
     /// A worker needs it written to finish a message that is already stored, so a store that refuses puts for lack of
     /// room should still take it. It is the same for all puts of a call, and any other store can ignore it.
     pub even_when_full: bool,
+    /// The record's group and priority, which replace those of any record before it.
+    pub grouping: Option<Box<Grouping>>,
 }
 
 impl Put {
@@ -36,6 +38,7 @@ impl Put {
             state: Bytes::new(),
             condition: Condition::Always,
             even_when_full: false,
+            grouping: None,
         }
     }
 
@@ -43,6 +46,12 @@ impl Put {
     #[must_use]
     pub fn with_state(self, state: Bytes) -> Self {
         Self { state, ..self }
+    }
+
+    /// Sets the grouping.
+    #[must_use]
+    pub fn with_grouping(self, grouping: Option<Box<Grouping>>) -> Self {
+        Self { grouping, ..self }
     }
 
     /// Sets the condition.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Id, NodeId, Timestamp};
+use super::{Group, Grouping, Id, NodeId, Priority, Timestamp};
 
 /// The two sets of records that a topic has. Each has its own ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,12 +45,25 @@ pub struct Record {
     pub lease: Option<Lease>,
     /// What is wrong with it, if the store could not read it.
     pub damage: Option<String>,
+    /// Its group, priority and place, unless it is plain.
+    pub grouping: Option<Box<Grouping>>,
 }
 
 impl Record {
     /// A record as a put writes it.
     pub fn new(id: Id, stamp: Stamp, due: Timestamp, body: Bytes, state: Bytes) -> Self {
-        Self { id, stamp, revision: 0, body, state, due, claims: 0, lease: None, damage: None }
+        Self {
+            id,
+            stamp,
+            revision: 0,
+            body,
+            state,
+            due,
+            claims: 0,
+            lease: None,
+            damage: None,
+            grouping: None,
+        }
     }
 
     /// A record that the store cannot read, with whatever bytes remain as its body.
@@ -61,6 +74,16 @@ impl Record {
     /// Whether it has a lease or assignment that has not ended.
     pub fn is_running(&self, now: Timestamp) -> bool {
         self.lease.as_ref().is_some_and(|lease| lease.end > now)
+    }
+
+    /// Its group.
+    pub fn group(&self) -> Option<&Group> {
+        self.grouping.as_ref()?.group.as_ref()
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> Priority {
+        self.grouping.as_ref().map_or(Priority::Normal, |grouping| grouping.priority)
     }
 
     /// The token that can settle it.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Id, NodeId, Stamp, Token, When};
+use super::{Id, NodeId, Stamp, Terms, Token, When};
 
 /// A holder's decision about one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,18 +22,26 @@ pub struct Settlement {
     /// more harm than undoing the claim, so a store may treat it as it does claims. It is the same for all settlements
     /// of a call, and a store can ignore it.
     pub is_hand_off: bool,
+    /// What it means for groups and limits.
+    pub terms: Option<Box<Terms>>,
 }
 
 impl Settlement {
     /// A settlement that parks nothing.
     pub fn new(id: Id, token: Token, action: Action) -> Self {
-        Self { id, token, action, park: None, is_hand_off: false }
+        Self { id, token, action, park: None, is_hand_off: false, terms: None }
     }
 
     /// Also parks a copy.
     #[must_use]
     pub fn with_park(self, copy: ParkedCopy) -> Self {
         Self { park: Some(copy), ..self }
+    }
+
+    /// Sets the terms.
+    #[must_use]
+    pub fn with_terms(self, terms: Option<Box<Terms>>) -> Self {
+        Self { terms, ..self }
     }
 
     /// Sets [`is_hand_off`](Self::is_hand_off).
@@ -103,6 +111,8 @@ pub enum Settled {
     Applied,
     /// The record is gone or has another token, or none.
     Stale,
+    /// An extension found its record removed or replaced, and prolonged only its [permit](super::Grouping#permits).
+    PermitOnly,
     /// Someone has the record locked, and nothing was changed. dq-core tries again.
     Busy,
 }

@@ -23,6 +23,7 @@ const PINNED: u8 = 12;
 const DETACHED: u8 = 13;
 const PREDECESSOR: u8 = 14;
 const UNREADABLE: u8 = 15;
+const THROTTLES: u8 = 16;
 
 /// A reason is stored as its place in this list.
 const REASONS: [Reason; 9] = [
@@ -45,6 +46,7 @@ pub(crate) fn encode_state(progress: &Progress) -> Bytes {
         (SEGMENT, count(progress.segment)),
         (FAILURES, count(progress.failures)),
         (RENEWALS, count(progress.renewals)),
+        (THROTTLES, count(progress.throttles)),
         (VANISHED, count(progress.vanished)),
         (UNDECODABLE_SINCE, progress.undecodable_since.map(Timestamp::as_millis)),
         (PREDECESSOR, progress.predecessor.map(|token| token.0)),
@@ -102,6 +104,7 @@ fn read(state: &[u8]) -> Result<Progress, Unreadable> {
             SEGMENT => progress.segment = value.count()?,
             FAILURES => progress.failures = value.count()?,
             RENEWALS => progress.renewals = value.count()?,
+            THROTTLES => progress.throttles = value.count()?,
             VANISHED => progress.vanished = value.count()?,
             LAST_ERROR => progress.last_error = Some(value.text()?.to_owned()),
             FAILED_ON => progress.failed_on = Some(value.name()?),

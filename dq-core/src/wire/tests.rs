@@ -47,6 +47,7 @@ fn full_progress() -> Progress {
         segment: 2,
         failures: 3,
         renewals: 4,
+        throttles: 0,
         vanished: 5,
         last_error: Some("boom".into()),
         failed_on: Some("n2".parse().unwrap()),

@@ -121,8 +121,8 @@ impl WorkerBuilder {
 
     /// Starts the worker on the current tokio runtime, and returns once it has tried to join the node list.
     ///
-    /// It fails on a bad name or setting, on two handlers for one topic, and if there is no route. A store that is
-    /// down does not fail it.
+    /// It fails on a bad name or setting, on two handlers for one topic, on limits that the store does not support, and
+    /// if there is no route. A store that is down does not fail it.
     pub async fn start(mut self) -> Result<Worker> {
         self.from_file.check()?;
         self.from_code.check()?;
@@ -162,7 +162,14 @@ impl WorkerBuilder {
         let Route { handlers, on_final, settings, scheduler, balancer, quota, .. } = route;
         let from_file = self.from_file.for_topic(&topic);
         let settings = from_file.clone().or(settings).or(self.from_code.for_all_topics());
-        let config = RouteConfig::new(&settings, on_final.is_some()).map_err(|error| error.about(&topic))?;
+        let mut config =
+            RouteConfig::new(&settings, on_final.is_some()).map_err(|error| error.about(&topic))?;
+        if let (Some(limits), Err(unsupported)) = (&config.limits, self.queue.client().require_groups()) {
+            if !limits.is_empty() {
+                return Err(Error::invalid("route", unsupported.to_string()).about(&topic));
+            }
+            config.limits = None;
+        }
         let scheduler = (from_file.scheduler.map(|setting| setting.build()))
             .or(scheduler)
             .or_else(|| self.scheduler.as_ref().map(|make| make()))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -10,7 +11,7 @@ use super::cluster::{Broadcaster, Membership, Placer, Presence};
 use super::counters::Counters;
 use super::dispatch::{Dispatcher, Quarantine, Suspects};
 use super::execute::{Executor, Limits};
-use super::fetch::{Claimer, Fetcher, PlannerConfig, Polling, Tuning, Watcher};
+use super::fetch::{Claimer, Declaration, Fetcher, PlannerConfig, Polling, Tuning, Watcher};
 use super::inbox::Inbox;
 use super::settle::{Leases, RedefinedSeries, Settler};
 use super::slots::{Overlap, Slots};
@@ -44,7 +45,7 @@ struct StoreProfile {
 
 impl StoreProfile {
     fn new(
-        Capabilities { hints, lossless, tokio_clock, pipelining }: Capabilities,
+        Capabilities { hints, lossless, tokio_clock, pipelining, .. }: Capabilities,
         config: &WorkerConfig,
     ) -> Self {
         let (polling, presence) = match lossless {
@@ -93,7 +94,7 @@ impl Launcher {
         Self { queue, node, config, profile, quarantine, stop, idled, tasks }
     }
 
-    /// Builds the stages, from the last to the first. The future tries to join the node list, and gives the call that
+    /// Builds the stages, from the last to the first. The future tries to join the node list and to declare the limits, and gives the call that
     /// starts their tasks.
     pub(super) fn build(
         &self,
@@ -101,7 +102,7 @@ impl Launcher {
     ) -> (Pipeline, impl Future<Output = impl FnOnce() + use<>> + use<>) {
         let Self { queue, config: worker, profile, stop, .. } = self;
         let ResolvedRoute { topic, config, handlers, on_final, scheduler, balancer, quota } = route;
-        let RouteConfig { concurrency, lease, timeout, batch_limit, policy } = config;
+        let RouteConfig { concurrency, lease, timeout, batch_limit, policy, limits } = config;
         let node = self.node.clone().with_capacity(concurrency);
         let (client, outboxes) = (queue.client(), queue.outboxes());
 
@@ -179,7 +180,10 @@ impl Launcher {
             inbox: inbox.clone(),
             counters: counters.clone(),
         });
+        let declaration =
+            limits.map(|limits| Arc::new(Declaration::new(client.clone(), topic.clone(), limits)));
         let claimer = Claimer {
+            declaration: declaration.clone(),
             client: client.clone(),
             topic: topic.clone(),
             lease,
@@ -204,7 +208,9 @@ impl Launcher {
         };
         let (stop, tasks) = (stop.clone(), self.tasks.clone());
         let join = async move {
-            let listing = membership.join().await;
+            // If this fails, the first claim tries again and reports it.
+            let declare = OptionFuture::from(declaration.as_ref().map(|one| one.make_if_owed()));
+            let (listing, _) = futures::future::join(membership.join(), declare).await;
             move || {
                 tokio::spawn(done.clone().run_until_cancelled_owned(watcher.run()));
                 tokio::spawn(stop.stopped.clone().run_until_cancelled_owned(leases.keep_extending()));

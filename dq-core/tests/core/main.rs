@@ -6,6 +6,7 @@ mod balancing;
 mod crashes;
 mod defaults;
 mod errors;
+mod groups;
 mod logs;
 mod lost_leases;
 mod lost_replies;

@@ -182,6 +182,7 @@ impl Store for Tampered {
         let mut capabilities = self.inner.capabilities();
         capabilities.lossless = self.tricks.lock().lossless;
         capabilities.pipelining = self.tricks.lock().pipelining;
+        capabilities.groups = false;
         capabilities.hints = !self.tricks.lock().has_no_hints;
         capabilities
     }

@@ -30,6 +30,10 @@ pub enum Call {
     SetPaused,
     /// [`Store::nodes`](dq_core::Store::nodes).
     Nodes,
+    /// [`Store::limits`](dq_core::Store::limits).
+    Limits,
+    /// [`Store::groups`](dq_core::Store::groups).
+    Groups,
 }
 
 impl Call {
@@ -46,6 +50,8 @@ impl Call {
         Self::Topics,
         Self::SetPaused,
         Self::Nodes,
+        Self::Limits,
+        Self::Groups,
     ];
 }
 

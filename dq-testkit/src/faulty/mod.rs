@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
-    StoreError, Timed, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, GroupState, Hint, Id, LimitsUpdate, NodeEntry, NodeUpdate, Page,
+    PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats,
+    StatsRequest, Store, StoreError, StoredLimits, Timed, TopicName, async_trait,
 };
 use fastrand::Rng;
 use futures::stream::{self, StreamExt};
@@ -190,6 +190,14 @@ impl Store for FaultyStore {
 
     async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
         self.call(Call::Nodes, Some(topic), || self.inner.nodes(topic, update)).await
+    }
+
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        self.call(Call::Limits, Some(topic), || self.inner.limits(topic, update)).await
+    }
+
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        self.call(Call::Groups, Some(topic), || self.inner.groups(topic, page)).await
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {

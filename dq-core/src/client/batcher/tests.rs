@@ -8,9 +8,11 @@ use crate::store::{Id, Reply, Store, Timed, Timestamp};
 const ROUND_TRIP: Duration = Duration::from_millis(10);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A request whose id says how the store treats it, for a batcher that keeps `N` calls in flight.
+/// A request whose id says how the store treats it, for a batcher that keeps `N` calls in flight. Its first letter is
+/// its group.
 struct Request<const N: usize> {
     id: Id,
+    group: Option<Group>,
     bytes: usize,
 }
 
@@ -42,6 +44,10 @@ impl<const N: usize> Batched for Request<N> {
 
     fn shared_id(&self) -> Option<&Id> {
         Some(&self.id)
+    }
+
+    fn group(&self) -> Option<&Group> {
+        self.group.as_ref()
     }
 
     fn bytes(&self) -> usize {
@@ -101,7 +107,7 @@ impl<const N: usize> Rig<N> {
 
     fn entry(&self, id: impl ToString, bytes: usize) -> Entry<Request<N>, Logger> {
         let id = id.to_string();
-        let request = Request { id: Id::trusted(&id), bytes };
+        let request = Request { id: Id::trusted(&id), group: Group::new(&id[..1]).ok(), bytes };
         Entry::new(request, Logger { id, script: self.script }, self.client.deadline())
     }
 
@@ -220,6 +226,22 @@ async fn a_locked_entry_holds_up_no_other_and_fails_by_its_deadline() {
     assert_eq!([rig.result("a").0, rig.result("b").0], [10, 22]);
     let (at, how) = rig.result("locked");
     assert!((4900..=5000).contains(&at) && how.contains("locked"), "{at}: {how}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_order_one_call_is_in_flight_and_a_group_waits_behind_its_locked_entry() {
+    let mut rig = Rig::<2>::new();
+    rig.batcher = Batcher::in_order(&rig.client, &TopicName::trusted("t"), rig.script);
+    rig.submit_at(0, 0..1500).await;
+    rig.until(100).await;
+    assert_eq!(rig.sizes(), [(0, 1000), (10, 500)]);
+
+    rig.submit_at(100, ["locked"]).await;
+    rig.submit_at(105, ["later", "other"]).await;
+    rig.until(200).await;
+    assert_eq!(rig.result("other").0, 120);
+    let first_with_later = rig.calls().into_iter().find(|call| call.contains("later")).unwrap();
+    assert!(first_with_later.ends_with(": locked later"), "{first_with_later}");
 }
 
 #[tokio::test(start_paused = true)]

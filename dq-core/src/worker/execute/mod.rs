@@ -98,6 +98,7 @@ impl Executor {
             lease: Some(job.lease()),
             id: job.id().clone(),
             headers: job.envelope.headers.clone(),
+            grouping: job.grouping.clone(),
             due: job.due,
             planned: job.progress.planned.unwrap_or(job.due),
             started: now.max(job.claimed_at),

@@ -3,6 +3,7 @@
 //! It waits for no call but its own claims. Under a backlog it claims in [parts](super::slots::Overlap), so that the
 //! store and the handlers work at the same time.
 
+mod declaration;
 mod pacing;
 mod planner;
 mod timer;
@@ -17,6 +18,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::declaration::Declaration;
 use self::pacing::ClaimReport;
 pub(super) use self::planner::PlannerConfig;
 use self::planner::{Plan, Planner, Situation};
@@ -29,7 +31,7 @@ use super::inbox::{Inbox, Mark};
 use super::settle::{Claimed, Job, Settler};
 use super::slots::{Reservation, RoundMember, Slots};
 use crate::client::Client;
-use crate::store::{Claim, MAX_BATCH, Scope, Timed, Timestamp};
+use crate::store::{self, Claim, MAX_BATCH, Reply, Scope, Timed, Timestamp};
 use crate::yielding::yield_while_growing;
 use crate::{NodeId, Scheduler, TopicName};
 
@@ -40,6 +42,7 @@ pub(super) struct Claimer {
     pub client: Arc<Client>,
     pub topic: TopicName,
     pub lease: Duration,
+    pub declaration: Option<Arc<Declaration>>,
     pub settler: Arc<Settler>,
     pub slots: Arc<Slots>,
     pub counters: Arc<Counters>,
@@ -57,7 +60,23 @@ struct Answer {
 
 impl Claimer {
     fn request(&self, node: &NodeId, scope: Scope, limit: usize) -> Claim {
-        Claim::new(node.clone(), self.client.entropy.token(), limit, self.lease).with_scope(scope)
+        let expects_limits =
+            scope == Scope::All && self.declaration.as_ref().is_some_and(|one| one.expects_limits());
+        Claim::new(node.clone(), self.client.entropy.token(), limit, self.lease)
+            .with_scope(scope)
+            .with_expects_limits(expects_limits)
+    }
+
+    async fn call(&self, request: &Claim) -> Reply<store::Claimed> {
+        let declaration = self.declaration.as_ref().filter(|_| request.scope == Scope::All);
+        if let Some(declaration) = declaration {
+            Box::pin(declaration.make_if_owed()).await?;
+        }
+        let reply = self.client.once("claim", |store| store.claim(&self.topic, request)).await?;
+        match declaration {
+            Some(declaration) if reply.value.lacks_limits => Err(declaration.note_lost()),
+            _ => Ok(reply),
+        }
     }
 
     /// `None` if the claim fails.
@@ -68,12 +87,20 @@ impl Claimer {
         round: Option<Arc<RoundMember>>,
     ) -> Option<Answer> {
         let sent = Instant::now();
-        let reply = self.client.once("claim", |store| store.claim(&self.topic, &request)).await;
+        let reply = self.call(&request).await;
         self.counters.claim_ended(reply.as_ref().err());
         let Timed { now, value } = reply.ok()?;
         let (is_full, mark) =
             (request.is_filled_by(&value.records), Mark { due: value.mark, tiebreak: value.tiebreak });
-        let claimed = Claimed { records: value.records, token: request.token, sent, now, slots, round };
+        let claimed = Claimed {
+            records: value.records,
+            token: request.token,
+            sent,
+            now,
+            has_limits: value.has_limits,
+            slots,
+            round,
+        };
         Some(Answer {
             jobs: self.settler.open(claimed),
             now,

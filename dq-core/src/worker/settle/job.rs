@@ -9,14 +9,15 @@ use tokio::time::Instant;
 
 use super::lease::{Lease, Leases};
 use super::results::Results;
-use super::series::RedefinedSeries;
+use super::series::{Change, RedefinedSeries};
 use crate::client::{Answered, Client, Waiter};
 use crate::handler::LeaseWatch;
 use crate::hash::stable_hash;
 use crate::message::{Envelope, Model, Progress};
 use crate::policy::{Case, Decision, Effect, Ending, FINAL_DELIVERIES, Policy, decide};
 use crate::store::{
-    Action, Bytes, ParkedCopy, Record, Settled, Settlement, Stamp, StoreError, Timestamp, Token, When,
+    Action, Bytes, Grouping, ParkedCopy, Record, Settled, Settlement, Stamp, StoreError, Terms, Throttle,
+    Timestamp, Token, When,
 };
 use crate::wire::{self, Unreadable, encode_state};
 use crate::worker::counters::Counters;
@@ -35,6 +36,7 @@ pub(in crate::worker) struct Claimed {
     pub sent: Instant,
     /// The store's time.
     pub now: Timestamp,
+    pub has_limits: bool,
     pub slots: Reservation,
     pub round: Option<Arc<RoundMember>>,
 }
@@ -74,7 +76,7 @@ impl Settler {
 
     /// Makes a job of each claimed record. Its lease is extended from now on.
     pub(in crate::worker) fn open(self: &Arc<Self>, claimed: Claimed) -> Vec<Job> {
-        let Claimed { records, token, sent, now, mut slots, round } = claimed;
+        let Claimed { records, token, sent, now, has_limits, mut slots, round } = claimed;
         let lease_end = sent + self.leases.length();
         let open = |(slot, record): (Slot, Record)| {
             let (envelope, mut progress) = wire::open(&record, self.series.max_payload);
@@ -85,13 +87,16 @@ impl Settler {
                 Err(problem) => (Envelope::default(), Some(Box::new(problem))),
             };
             let is_series = matches!(envelope.model, Model::Recurring(_)) && !progress.detached;
-            let lease = Arc::new(Lease::new(record.id, token, is_series, lease_end));
+            let terms = (has_limits || record.grouping.is_some())
+                .then(|| Box::new(Terms { group: record.group().cloned(), ..Terms::default() }));
+            let lease = Arc::new(Lease::new(record.id, token, is_series, terms, lease_end));
             Job {
                 body_len: record.body.len(),
                 body: if envelope.model == Model::Everywhere { record.body } else { Bytes::new() },
                 envelope,
                 unreadable,
                 progress,
+                grouping: record.grouping,
                 stamp: record.stamp,
                 due: record.due,
                 claimed_at: now,
@@ -140,19 +145,13 @@ impl Settler {
         self.leases.stop_repeating();
     }
 
-    fn decide(
-        &self,
-        model: &Model,
-        progress: Progress,
-        (due, claimed_at): (Timestamp, Timestamp),
-        ending: Ending,
-    ) -> Decision {
-        let Self { client, node, policy, .. } = self;
+    fn decide(&self, model: &Model, attempt: Attempt) -> Decision {
+        let (Self { client, node, policy, .. }, Attempt { progress, due, claimed_at, has_group, ending }) =
+            (self, attempt);
         // The usual ending needs no time, and reading the clock takes a lock that all handlers share.
         let now = if ending == Ending::Done { claimed_at } else { client.clock.now().unwrap_or_default() };
-        decide(Case { model, progress, due, claimed_at, now, node, policy }, ending, || {
-            client.entropy.fraction()
-        })
+        let case = Case { model, progress, due, claimed_at, now, node, policy, has_group };
+        decide(case, ending, || client.entropy.fraction())
     }
 }
 
@@ -163,6 +162,7 @@ pub(in crate::worker) struct Job {
     pub envelope: Envelope,
     pub unreadable: Option<Box<Unreadable>>,
     pub progress: Progress,
+    pub grouping: Option<Box<Grouping>>,
     pub stamp: Stamp,
     /// The body as stored. Only an `everywhere` broadcast keeps it, for its copies.
     pub body: Bytes,
@@ -240,41 +240,45 @@ impl Job {
     pub(in crate::worker) fn assign(self, node: NodeId, lease: Duration, effect: Effect) -> Confirmation {
         let (sender, confirmation) = oneshot::channel();
         let action = Action::Assign { node, lease, state: encode_state(&self.progress) };
-        let (settlement, if_redefined) =
-            (self.settlement(action).with_hand_off(true), self.occurrence(&Ending::HandedBack));
+        let settlement = self.resources.lease.settlement(action).with_hand_off(true);
+        let if_redefined = self.resources.lease.is_series.then(|| Box::new(self.attempt(Ending::HandedBack)));
         self.submit(settlement, effect, None, if_redefined, Some(sender));
         confirmation
     }
 
     fn settle_for(self, ending: Ending, confirm: Option<oneshot::Sender<Result<()>>>) {
-        let if_redefined = self.occurrence(&ending);
-        let (due, claimed_at) = (self.due, self.claimed_at);
-        let Decision { effect, next, park } = self.resources.settler.decide(
-            &self.envelope.model,
-            self.progress.clone(),
-            (due, claimed_at),
-            ending,
-        );
-        let mut settlement = self.settlement(match &next {
+        let Resources { settler, lease, slot, .. } = &self.resources;
+        let mut attempt = self.attempt(ending);
+        let throttle = attempt.throttle_for_store(settler, self.id());
+        let if_redefined = lease.is_series.then(|| Box::new(attempt.clone()));
+        let ran_main_handler = *slot == Slot::Started
+            && self.progress.given_up.is_none()
+            && !matches!(attempt.ending, Ending::Undecodable(_));
+        let Decision { effect, next, park } = settler.decide(&self.envelope.model, attempt);
+        let mut settlement = lease.settlement(match &next {
             Some((due, progress)) => Action::Wait { due: *due, state: encode_state(progress) },
             None => Action::Remove,
         });
+        if throttle.is_some() || settlement.terms.is_some() {
+            let terms = settlement.terms.get_or_insert_default();
+            (terms.is_same_delivery, terms.throttle) = (effect.is_same_delivery(), throttle);
+            terms.refund = (!ran_main_handler).then_some(self.claimed_at);
+        }
         let park = park.map(|copy| Progress { origin: Some(self.id().clone()), ..copy });
         settlement.park = park.as_ref().map(|copy| self.parked_copy(copy));
         let details = park.or(next.filter(|_| effect != Effect::Done).map(|(_, progress)| progress));
         self.submit(settlement, effect, details.map(Box::new), if_redefined, confirm);
     }
 
-    fn settlement(&self, action: Action) -> Settlement {
-        Settlement::new(self.resources.lease.id.clone(), self.resources.lease.token, action)
-    }
-
-    /// `None` unless it is an occurrence of a series.
-    fn occurrence(&self, ending: &Ending) -> Option<Box<Occurrence>> {
-        let (due, claimed_at) = (self.due, self.claimed_at);
-        let occurrence =
-            || Occurrence { progress: self.progress.clone(), due, claimed_at, ending: ending.clone() };
-        self.resources.lease.is_series.then(|| Box::new(occurrence()))
+    fn attempt(&self, ending: Ending) -> Attempt {
+        let has_group = self.grouping.as_ref().is_some_and(|grouping| grouping.group.is_some());
+        Attempt {
+            progress: self.progress.clone(),
+            due: self.due,
+            claimed_at: self.claimed_at,
+            has_group,
+            ending,
+        }
     }
 
     /// A series keeps only its latest failure, so its key is always the same.
@@ -292,7 +296,7 @@ impl Job {
         settlement: Settlement,
         effect: Effect,
         details: Option<Box<Progress>>,
-        if_redefined: Option<Box<Occurrence>>,
+        if_redefined: Option<Box<Attempt>>,
         confirm: Option<oneshot::Sender<Result<()>>>,
     ) {
         let Self { mut resources, body_len, .. } = self;
@@ -303,6 +307,7 @@ impl Job {
         let lease_end = resources.lease.release();
         let next_due = if let Action::Wait { due, .. } = settlement.action { Some(due) } else { None };
         let can_wait = (effect, next_due) == (Effect::Done, None)
+            && settlement.terms.is_none()
             && confirm.is_none()
             && resources.guard.is_none()
             && settler.leases.length() >= ROOMY_LEASE;
@@ -326,24 +331,46 @@ impl Job {
     }
 }
 
-/// How an occurrence ended, in case its series turns out to have been redefined.
-struct Occurrence {
+/// How a job ended. An occurrence's is kept, in case its series turns out to have been redefined.
+#[derive(Clone)]
+struct Attempt {
     progress: Progress,
     due: Timestamp,
     claimed_at: Timestamp,
+    has_group: bool,
     ending: Ending,
 }
 
-impl Occurrence {
-    /// What that means for the series as it is now.
-    fn decide_again(&self, settler: &Settler, model: &Model) -> Option<(When, Progress)> {
-        let decision =
-            settler.decide(model, self.progress.clone(), (self.due, self.claimed_at), self.ending.clone());
-        let Some(mut failed) = decision.park else { return decision.next };
+impl Attempt {
+    /// The throttle that the store is to apply. One that it cannot becomes a delay of this message alone.
+    fn throttle_for_store(&mut self, settler: &Settler, id: &Id) -> Option<Throttle> {
+        let Ending::Throttled(throttle) = &mut self.ending else { return None };
+        match (*throttle, settler.client.require_groups()) {
+            (Throttle::Group(_), _) if !self.has_group => None,
+            (Throttle::Topic(delay), Err(error)) => {
+                let (topic, error) = (&settler.topic, error.to_string());
+                tracing::error!(%topic, %id, ?error, "cannot throttle the topic; delaying this message alone");
+                *throttle = Throttle::Group(delay);
+                None
+            }
+            (throttle, _) => Some(throttle),
+        }
+    }
+
+    /// What it means for the series as that is now.
+    fn decide_again(&self, settler: &Settler, model: &Model) -> Option<Change> {
+        let Decision { effect, next, park } = settler.decide(model, self.clone());
+        let Some(mut failed) = park else {
+            return next.map(|(due, progress)| Change {
+                due,
+                progress,
+                keeps_place: effect.is_same_delivery(),
+            });
+        };
         // Only a lease can park. This has whoever claims it next do so, without a final handler.
         failed.detached = false;
         failed.given_up.iter_mut().for_each(|given_up| given_up.vanished = FINAL_DELIVERIES);
-        Some((When::At(self.due), failed))
+        Some(Change { due: When::At(self.due), progress: failed, keeps_place: true })
     }
 }
 
@@ -357,7 +384,7 @@ struct PendingResult {
     stored_bytes: usize,
     /// What to log, for anything but plain success.
     details: Option<Box<Progress>>,
-    if_redefined: Option<Box<Occurrence>>,
+    if_redefined: Option<Box<Attempt>>,
     confirm: Option<oneshot::Sender<Result<()>>>,
 }
 
@@ -428,7 +455,9 @@ impl PendingResult {
         if self.effect == Effect::HandedBack && stop.stopping.is_cancelled() {
             counters.handed_back_at_shutdown.add_one();
         }
-        if let Some((inbox, due)) = inbox.as_ref().zip(self.next_due) {
+        // A permit that comes free may let another message start at once.
+        let freed_permit = self.resources.lease.terms.as_ref().map(|_| When::After(Duration::ZERO));
+        if let Some((inbox, due)) = inbox.as_ref().zip(freed_permit.or(self.next_due)) {
             inbox.post(News::due_at(due.resolve(client.clock.now().unwrap_or_default())));
         }
         self.log();

@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::series::RedefinedSeries;
+use super::series::{Change, RedefinedSeries};
 use crate::client::{Answered, Batcher, Client, Entry, Waiter};
 use crate::handler::LeaseWatch;
-use crate::store::{Action, Settled, Settlement, StoreError, Token, When};
+use crate::store::{Action, Settled, Settlement, StoreError, Terms, Token, When};
 use crate::worker::counters::Counters;
 use crate::{Id, TopicName};
 
@@ -24,6 +24,8 @@ pub(super) struct Lease {
     pub token: Token,
     /// `repeat` may replace a series under its holder, for whom a stale answer is then not the end.
     pub is_series: bool,
+    /// What every settlement says of its permit, if it may have one.
+    pub terms: Option<Box<Terms>>,
     state: Mutex<State>,
     on_loss: Notify,
 }
@@ -55,9 +57,19 @@ enum Extension {
 }
 
 impl Lease {
-    pub(super) fn new(id: Id, token: Token, is_series: bool, end: Instant) -> Self {
+    pub(super) fn new(
+        id: Id,
+        token: Token,
+        is_series: bool,
+        terms: Option<Box<Terms>>,
+        end: Instant,
+    ) -> Self {
         let state = State { status: Status::Held, end, extension: Extension::Wanted, was_told: false };
-        Self { id, token, is_series, state: Mutex::new(state), on_loss: Notify::new() }
+        Self { id, token, is_series, terms, state: Mutex::new(state), on_loss: Notify::new() }
+    }
+
+    pub(super) fn settlement(&self, action: Action) -> Settlement {
+        Settlement::new(self.id.clone(), self.token, action).with_terms(self.terms.clone())
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -221,8 +233,7 @@ impl Leases {
                 self.note_loss(&lease);
             }
             if is_old {
-                let request =
-                    Settlement::new(lease.id.clone(), lease.token, Action::Extend { lease: self.length });
+                let request = lease.settlement(Action::Extend { lease: self.length });
                 let pending = PendingExtension { leases: self.clone(), lease, sent: now };
                 entries.push(Entry::new(request, pending, end.max(now + self.client.timeout)));
             }
@@ -242,12 +253,15 @@ impl Waiter<Settlement> for PendingExtension {
     fn finish(self, result: Result<Answered<Settled>, StoreError>) {
         let answer = result.ok().map(|answered| answered.answer);
         let is_wanted = self.lease.state.lock().extension != Extension::NoMore;
-        if answer == Some(Settled::Stale) && self.lease.is_series && is_wanted {
+        if matches!(answer, Some(Settled::Stale | Settled::PermitOnly)) && self.lease.is_series && is_wanted {
             tokio::spawn(async move {
                 let Self { leases, lease, .. } = &self;
-                let postpone = |_: &_, progress| Some((When::After(leases.length), progress));
-                let answer = leases.series.change(&lease.id, lease.token, postpone).await;
-                self.record(answer.ok());
+                let postpone = |_: &_, progress| {
+                    Some(Change { due: When::After(leases.length), progress, keeps_place: true })
+                };
+                // If the series is gone too, the first answer says whether there is still a permit to extend.
+                let followed = leases.series.change(&lease.id, lease.token, postpone).await.ok();
+                self.record(if followed == Some(Settled::Stale) { answer } else { followed });
             });
         } else {
             self.record(answer);
@@ -263,6 +277,12 @@ impl PendingExtension {
             (Extension::NoMore, _) => {}
             (_, Some(Settled::Applied)) => {
                 (state.end, state.extension) = (self.sent + self.leases.length, Extension::Wanted);
+            }
+            (_, Some(Settled::PermitOnly)) => {
+                // It counts against its limits until its handler ends.
+                (state.end, state.extension) = (self.sent + self.leases.length, Extension::Wanted);
+                drop(state);
+                self.leases.note_loss(&self.lease);
             }
             (_, Some(Settled::Stale)) => {
                 state.extension = Extension::NoMore;

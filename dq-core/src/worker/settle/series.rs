@@ -23,6 +23,14 @@ use crate::store::{Condition, Put, PutResult, Remove, Removed, Settled, Shelf, S
 use crate::wire::{self, encode_state};
 use crate::{Id, TopicName};
 
+/// A series' next due time and progress.
+pub(super) struct Change {
+    pub due: When,
+    pub progress: Progress,
+    /// It is still at the same occurrence, and so at the same place in its group.
+    pub keeps_place: bool,
+}
+
 #[derive(Clone)]
 pub(in crate::worker) struct RedefinedSeries {
     pub client: Arc<Client>,
@@ -32,13 +40,13 @@ pub(in crate::worker) struct RedefinedSeries {
 }
 
 impl RedefinedSeries {
-    /// Changes the series `id` if it names `token` as its predecessor, and is stale otherwise. `change` gives the new
-    /// due time and progress, or `None` to end the series.
+    /// Changes the series `id` if it names `token` as its predecessor, and is stale otherwise. `change` gives
+    /// `None` to end the series.
     pub(super) async fn change(
         &self,
         id: &Id,
         token: Token,
-        change: impl Fn(&Model, Progress) -> Option<(When, Progress)>,
+        change: impl Fn(&Model, Progress) -> Option<Change>,
     ) -> Result<Settled, StoreError> {
         let mut operation = self.outboxes.begin(&self.topic, Some(id)).await?;
         loop {
@@ -53,10 +61,15 @@ impl RedefinedSeries {
                 return Ok(Settled::Stale);
             }
             let is_applied = match change(&envelope.model, progress) {
-                Some((due, progress)) => {
+                Some(Change { due, progress, keeps_place }) => {
+                    let grouping = record
+                        .grouping
+                        .clone()
+                        .map(|old| if keeps_place { old } else { old.with_place(None) });
                     let put = Put::new(id.clone(), self.client.entropy.stamp(), due, record.body.clone())
                         .with_state(encode_state(&progress))
                         .with_condition(Condition::IfUnchanged(record.version()))
+                        .with_grouping(grouping)
                         .with_even_when_full(true);
                     operation.put(put).await? != PutResult::Changed
                 }
