@@ -187,7 +187,7 @@ impl Kit {
     }
 }
 
-fn answer<T>(call: &str, reply: Result<T, StoreError>) -> T {
+pub(super) fn answer<T>(call: &str, reply: Result<T, StoreError>) -> T {
     reply.unwrap_or_else(|error| panic!("`{call}` failed: {error}"))
 }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::conformance::kit::*;
+use crate::conformance::groups::*;
 
 /// How long a stream is watched for what it must not send.
 const QUIET: Duration = Duration::from_millis(30);
@@ -44,6 +44,21 @@ impl Watcher {
     }
 }
 
+/// Checks that `change` sends a hint that has workers claim at once.
+async fn assert_wakes(kit: &Kit, what: &str, change: impl Future) {
+    let mut watcher = Watcher::subscribed(kit).await;
+    change.await;
+    let (soon, deadline) = ((kit.now().await + MOMENT).round_up(), Instant::now() + PATIENCE);
+    while watcher.declared {
+        match timeout_at(deadline, watcher.stream.next()).await {
+            Ok(Some(Hint::LookNow)) => return,
+            Ok(Some(Hint::Due(time))) if time <= soon => return,
+            Ok(Some(_)) => {}
+            _ => panic!("{what} sent no hint"),
+        }
+    }
+}
+
 cases!(
     use __hints_tests;
 
@@ -54,6 +69,30 @@ cases!(
         let _first = Watcher::subscribed(&kit).await;
         let _second = Watcher::subscribed(&kit).await;
         let _elsewhere = Watcher::subscribed(&kit.on("other")).await;
+    }
+
+    /// Whatever lets a record of a group be taken sends a hint, since no worker knows a time for it.
+    async fn a_group_that_can_go_on_is_hinted(kit: Kit) {
+        if kit.lacks_groups().await {
+            return;
+        }
+        kit.declare(|limits| limits.ordered = true).await;
+        kit.put_grouped(&["a1", "a2", "a3", "a4", "a5"]).await;
+        let held = kit.takes(&["a1"]).await;
+        assert_wakes(&kit, "an ack", kit.finish(&held[0])).await;
+
+        kit.retry_at(&kit.takes(&["a2"]).await[0], future(0)).await;
+        assert_wakes(&kit, "removing the head", kit.remove(Shelf::Live, "a2")).await;
+
+        let held = kit.takes(&["a3"]).await;
+        kit.remove(Shelf::Live, "a3").await;
+        assert_wakes(&kit, "a stale ack that frees a permit", kit.finish(&held[0])).await;
+
+        kit.limits(LimitsUpdate::Pause(group("a"))).await;
+        assert_wakes(&kit, "a resume", kit.limits(LimitsUpdate::Resume(group("a")))).await;
+
+        kit.takes(&["a4"]).await;
+        assert_wakes(&kit, "a wider limit", kit.declare(|limits| limits.group_concurrency = Some(2))).await;
     }
 
     /// A put hints the earliest of its due times, even if that is past.

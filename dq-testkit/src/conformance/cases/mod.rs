@@ -45,13 +45,17 @@ mod broadcasts;
 mod calls;
 mod claim;
 mod hints;
+mod limits;
+mod lines;
 mod list;
 mod marks;
 mod model;
 mod next;
 mod nodes;
+mod ordering;
 mod outcomes;
 mod parking;
+mod permits;
 mod put;
 mod races;
 mod recovery;
@@ -71,13 +75,17 @@ groups! {
     calls => __calls_tests,
     claim => __claim_tests,
     hints => __hints_tests,
+    limits => __limits_tests,
+    lines => __lines_tests,
     list => __list_tests,
     marks => __marks_tests,
     model => __model_tests,
     next => __next_tests,
     nodes => __nodes_tests,
+    ordering => __ordering_tests,
     outcomes => __outcomes_tests,
     parking => __parking_tests,
+    permits => __permits_tests,
     put => __put_tests,
     races => __races_tests,
     recovery => __recovery_tests,
