@@ -1,6 +1,6 @@
 //! One shelf of records, and the indexes that answer every question about it without a scan.
 
-use std::collections::btree_map::Entry::Occupied;
+use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 
@@ -78,6 +78,16 @@ impl Records {
         }
         self.index.add(key, &record);
         self.entries.insert(key, Box::new(Entry { record, origin }));
+    }
+
+    /// As [`insert`](Self::insert) with one search, if the id is free. Otherwise it gives the record back.
+    pub(crate) fn create(&mut self, record: Record) -> Option<Record> {
+        let Vacant(slot) = self.keys.entry(record.id.clone()) else { return Some(record) };
+        self.arrivals += 1;
+        let key = *slot.insert(Key { due: record.due, arrival: self.arrivals });
+        self.index.add(key, &record);
+        self.entries.insert(key, Box::new(Entry { record, origin: Origin::Created }));
+        None
     }
 
     pub(crate) fn remove(&mut self, id: &Id) -> Option<Entry> {

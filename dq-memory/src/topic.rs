@@ -46,6 +46,16 @@ impl Topic {
         now: Timestamp,
         hints: &mut PendingHints,
     ) -> Result<PutResult, StoreError> {
+        let due = put.due.resolve(now);
+        let mut record = Record::new(put.id.clone(), put.stamp, due, put.body.clone(), put.state.clone());
+        // The usual put, of a plain record with a new id, spends most of its time searching for that id.
+        if put.grouping.is_none() && matches!(put.condition, Condition::Always | Condition::IfAbsent) {
+            let Some(refused) = self.live.create(record) else {
+                hints.claimable_at(due);
+                return Ok(written(Origin::Created, due));
+            };
+            record = refused;
+        }
         let old = self.live.find(&put.id).map(|(_, entry)| entry);
         if let Some(own) = old.filter(|old| old.record.stamp == put.stamp) {
             return Ok(written(own.origin, own.record.due));
@@ -61,8 +71,6 @@ impl Topic {
             }
             _ => return Err(StoreError::unsupported("this condition of a put")),
         };
-        let due = put.due.resolve(now);
-        let mut record = Record::new(put.id.clone(), put.stamp, due, put.body.clone(), put.state.clone());
         record.grouping = put.grouping.clone().map(|grouping| {
             let place = grouping.place.unwrap_or_else(|| self.groups.new_place(due));
             grouping.with_place(Some(place))
