@@ -71,7 +71,7 @@ pub(super) enum Write {
 }
 
 impl Draft {
-    pub(super) fn new<A: AnyTopic>(queue: &Queue, topic: &A, payload: &A::Payload) -> Result<Self> {
+    pub(super) fn new<A: AnyTopic>(queue: &Queue, topic: &A, payload: &A::Payload) -> Result<Box<Self>> {
         let topic = topic.topic_name()?;
         let payload = panics::in_codec(|| A::Codec::encode(payload)).map_err(Error::Encode)?;
         if payload.len() > queue.max_payload() {
@@ -80,7 +80,7 @@ impl Draft {
             return Err(Error::invalid("payload", why));
         }
         let (headers, model, group, priority) = Default::default();
-        Ok(Self {
+        Ok(Box::new(Self {
             topic,
             id: None,
             payload,
@@ -91,7 +91,7 @@ impl Draft {
             if_absent: false,
             group,
             priority,
-        })
+        }))
     }
 
     pub(super) fn body(&self, queue: &Queue) -> Result<Bytes> {
@@ -111,7 +111,7 @@ impl Draft {
         Ok(Some(grouping))
     }
 
-    pub(super) async fn into_write(mut self, queue: &Queue) -> Result<Write> {
+    pub(super) async fn into_write(mut self: Box<Self>, queue: &Queue) -> Result<Write> {
         let (body, grouping) = (self.body(queue)?, self.grouping(queue)?);
         let id = self.id.take().unwrap_or_else(|| queue.client().entropy.id());
         let start = self.due.unwrap_or(Due::After(Duration::ZERO));

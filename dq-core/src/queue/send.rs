@@ -44,7 +44,8 @@ impl Queue {
 #[must_use = "nothing is sent until this is awaited"]
 pub struct SendBuilder {
     pub(super) queue: Queue,
-    pub(super) draft: Result<Draft>,
+    /// Boxed, since every method and every future of a send moves it.
+    pub(super) draft: Result<Box<Draft>>,
 }
 
 impl SendBuilder {
@@ -61,14 +62,14 @@ impl SendBuilder {
 
     /// Keeps the first error for whoever awaits the builder.
     pub(super) fn edit(mut self, edit: impl FnOnce(&mut Draft) -> Result<()>) -> Self {
-        if let Ok(Err(error)) = self.draft.as_mut().map(edit) {
+        if let Ok(Err(error)) = self.draft.as_deref_mut().map(edit) {
             self.draft = Err(error);
         }
         self
     }
 
     pub(super) fn set(mut self, set: impl FnOnce(&mut Draft)) -> Self {
-        let _ = self.draft.as_mut().map(set);
+        let _ = self.draft.as_deref_mut().map(set);
         self
     }
 
@@ -169,7 +170,9 @@ impl SendBuilder {
                 receipt.count(&operation.outbox.meter);
                 Ok(receipt)
             }
-            Write::Nothing(receipt, remove) => remove_outdated(&mut operation, receipt, remove).await,
+            Write::Nothing(receipt, remove) => {
+                Box::pin(remove_outdated(&mut operation, receipt, remove)).await
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Sending many messages.
 
 use std::collections::VecDeque;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -76,8 +76,7 @@ impl Gathered {
     }
 
     /// Flushes before any wait, which may be for the very entries that are held back.
-    async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
+    async fn during<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
         if let Poll::Ready(value) = futures::poll!(&mut work) {
             return value;
         }
@@ -148,7 +147,7 @@ async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> 
     let SendBuilder { queue, draft } = send;
     let draft = draft?;
     let (in_flight, entry) = gathered
-        .during(async {
+        .during(pin!(async {
             let mut operation = queue.outboxes().begin(&draft.topic, draft.id.as_ref()).await?;
             match draft.into_write(&queue).await? {
                 Write::Put(put) => {
@@ -157,10 +156,11 @@ async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> 
                     Ok::<_, Error>((InFlight::Put { id, pending }, Some(entry)))
                 }
                 Write::Nothing(receipt, remove) => {
-                    Ok((InFlight::Ended(remove_outdated(&mut operation, receipt, remove).await), None))
+                    let receipt = Box::pin(remove_outdated(&mut operation, receipt, remove)).await;
+                    Ok((InFlight::Ended(receipt), None))
                 }
             }
-        })
+        }))
         .await?;
     if let (InFlight::Put { pending, .. }, Some(entry)) = (&in_flight, entry) {
         gathered.add(&pending.outbox, entry);
