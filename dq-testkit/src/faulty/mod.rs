@@ -4,15 +4,16 @@ mod faults;
 mod kinds;
 mod plan;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, GroupState, Hint, Id, LimitsUpdate, NodeEntry, NodeUpdate, Page,
-    PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats,
-    StatsRequest, Store, StoreError, StoredLimits, Timed, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Group, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
+    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
+    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, TopicName, async_trait,
 };
 use fastrand::Rng;
 use futures::stream::{self, StreamExt};
@@ -122,11 +123,26 @@ struct Batch<E> {
 }
 
 impl<E: Clone> Batch<E> {
-    fn new(mut fault: Option<(Fault, Rng)>, entries: &[E]) -> Self {
+    fn new(fault: Option<(Fault, Rng)>, entries: &[E]) -> Self {
+        Self::with_groups(fault, entries, |_| None)
+    }
+
+    /// Once an entry of a group is busy the later ones are too, so that none overtakes it.
+    fn with_groups(
+        mut fault: Option<(Fault, Rng)>,
+        entries: &[E],
+        group_of: fn(&E) -> Option<&Group>,
+    ) -> Self {
         let mut busy = vec![false; entries.len()];
         if let Some((Fault::Busy, random)) = &mut fault {
             let certain = random.choice(0..entries.len());
             busy = (0..entries.len()).map(|at| Some(at) == certain || random.bool()).collect();
+            let mut busy_groups = BTreeSet::new();
+            for (entry, is_busy) in entries.iter().zip(&mut busy) {
+                let Some(group) = group_of(entry) else { continue };
+                *is_busy |= busy_groups.contains(group);
+                busy_groups.extend(is_busy.then_some(group));
+            }
         }
         let passed =
             entries.iter().zip(&busy).filter(|(_, busy)| !**busy).map(|(entry, _)| entry.clone()).collect();
@@ -149,7 +165,8 @@ impl<E: Clone> Batch<E> {
 #[async_trait]
 impl Store for FaultyStore {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
-        let batch = Batch::new(self.faults.for_call(Call::Put, Some(topic)), puts);
+        let fault = self.faults.for_call(Call::Put, Some(topic));
+        let batch = Batch::with_groups(fault, puts, |put| put.grouping.as_ref()?.group.as_ref());
         batch.run(PutResult::Busy, |puts| async move { self.inner.put(topic, &puts).await }).await
     }
 

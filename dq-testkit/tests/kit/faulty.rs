@@ -197,7 +197,7 @@ async fn an_observer_may_heal_everything() {
 #[tokio::test]
 async fn it_is_never_lossless_and_shows_what_it_wraps() {
     let store: Arc<dyn Store> = Arc::new(Rig::new(1).store);
-    assert_eq!(store.capabilities(), Capabilities::default().with_hints().with_tokio_clock());
+    assert_eq!(store.capabilities(), Capabilities::default().with_hints().with_tokio_clock().with_groups());
     assert!(store.find::<MemoryStore>().is_some());
 }
 
