@@ -2,7 +2,7 @@
 
 use super::index::Index;
 use super::{Report, Rule};
-use crate::history::{Call, Model, micros};
+use crate::history::{Action, Call, Model, micros};
 
 pub(super) fn check(index: &Index<'_>, report: &mut Report) {
     // After this long without a fault, a worker is surely in the node list.
@@ -14,7 +14,14 @@ pub(super) fn check(index: &Index<'_>, report: &mut Report) {
         let holds = index.holds_of(message);
         let delivered = holds.clone().filter(|hold| !hold.runs.is_empty());
         let fan_outs = delivered.clone().filter(|hold| hold.claim.id == origin.id);
-        let Some(from) = fan_outs.map(|hold| hold.claim.now).min() else { continue };
+        let Some(ran) = fan_outs.map(|hold| hold.claim.now).min() else { continue };
+        // A holder that stored the copies and then lost its lease hands the original back without running it. A worker
+        // that joins after that is owed no copy.
+        let handed_back = holds.clone().filter(|hold| {
+            hold.claim.id == origin.id
+                && matches!(hold.action, Some(Action::WaitUntil(due)) if due <= hold.claim.now)
+        });
+        let from = handed_back.map(|hold| hold.claim.now).fold(ran, Ord::min);
         // A holder's view of the nodes may be as late as its store timeout allows.
         let until =
             holds.clone().map(|hold| hold.seen).max().unwrap_or(from) + micros(index.setup.store_timeout);
