@@ -15,13 +15,14 @@ pub(super) fn check(index: &Index<'_>, report: &mut Report) {
         let delivered = holds.clone().filter(|hold| !hold.runs.is_empty());
         let fan_outs = delivered.clone().filter(|hold| hold.claim.id == origin.id);
         let Some(ran) = fan_outs.map(|hold| hold.claim.now).min() else { continue };
-        // A holder that stored the copies and then lost its lease hands the original back without running it. A worker
-        // that joins after that is owed no copy.
-        let handed_back = holds.clone().filter(|hold| {
-            hold.claim.id == origin.id
-                && matches!(hold.action, Some(Action::WaitUntil(due)) if due <= hold.claim.now)
+        // Only an original whose copies are stored is assigned. They were then stored by an earlier holder, which handed
+        // it back without running it, and a worker that joined since is owed no copy.
+        let originals = holds.clone().filter(|hold| hold.claim.id == origin.id);
+        let assigned = originals.clone().filter(|hold| matches!(hold.action, Some(Action::Assign)));
+        let copied = assigned.map(|hold| &hold.claim).min_by_key(|claim| claim.revision).and_then(|first| {
+            originals.filter(|hold| hold.claim.revision < first.revision).map(|hold| hold.claim.now).max()
         });
-        let from = handed_back.map(|hold| hold.claim.now).fold(ran, Ord::min);
+        let from = copied.map_or(ran, |copied| copied.min(ran));
         // A holder's view of the nodes may be as late as its store timeout allows.
         let until =
             holds.clone().map(|hold| hold.seen).max().unwrap_or(from) + micros(index.setup.store_timeout);
