@@ -5,7 +5,7 @@ use std::io::Write;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{cron, import, inspect, listen, parked, schema, send, stats, steer};
+use crate::commands::{cron, groups, import, inspect, listen, parked, schema, send, stats, steer};
 use crate::connect::Target;
 use crate::output::{Format, Unwritten};
 
@@ -14,6 +14,7 @@ use crate::output::{Format, Unwritten};
 #[command(
     name = "dq",
     version,
+    max_term_width = 80,
     after_help = "\
 Example:
   export DQ_URL=redis://localhost
@@ -37,16 +38,19 @@ enum Command {
     /// Send a message
     #[command(after_help = "Examples:
   dq send orders.expire '{\"order\":17}' --id 17 --after 30m
+  dq send hooks paid --group endpoint-7
   dq send reports sales --id nightly --repeat 'CRON_TZ=Asia/Shanghai 0 3 * * *'")]
     Send(send::Send),
     /// Send a message for each line of a JSON Lines file
     #[command(after_help = r#"Example:
-  echo '{"payload": {"order": 17}, "id": 17, "after": "30m"}' | dq import orders.expire -"#)]
+  echo '{"payload": {"order": 17}, "id": 17, "after": "30m"}' > orders.jsonl
+  dq import orders.expire orders.jsonl"#)]
     Import(import::Import),
     /// Take messages as they fall due: print each, and run a command for it if one is given
     #[command(after_help = "Examples:
   dq listen orders.expire --count 1 --json
-  dq listen jobs --retries 5 --timeout 10m -- ./run-job")]
+  dq listen jobs --retries 5 --timeout 10m -- ./run-job
+  dq listen hooks --ordered --group-rate 5/s -- ./post")]
     Listen(listen::Listen),
     /// Count the messages of one topic, or of all
     #[command(after_help = "Example:\n  dq stats orders.expire")]
@@ -63,11 +67,21 @@ enum Command {
     /// Move a message's next delivery
     #[command(after_help = "Example:\n  dq reschedule orders.expire 17 --after 1h")]
     Reschedule(steer::Reschedule),
-    /// Stop all workers from taking a topic's messages
-    #[command(after_help = "Example:\n  dq pause orders.expire")]
+    /// List a topic's groups, with their counts and what blocks each
+    #[command(after_help = "Example:\n  dq groups hooks")]
+    Groups(groups::Groups),
+    /// Show or override the limits of a topic, or of one of its groups
+    #[command(after_help = "Examples:
+  dq limit mail
+  dq limit mail --rate '6000/m burst 50'
+  dq limit mail --group tenant-7 --concurrency 10
+  dq limit mail --group tenant-7 --clear")]
+    Limit(groups::Limit),
+    /// Stop all workers from taking a topic's messages, or one group's
+    #[command(after_help = "Examples:\n  dq pause orders.expire\n  dq pause hooks --group endpoint-7")]
     Pause(steer::Switch),
-    /// Let workers take a paused topic's messages again
-    #[command(after_help = "Example:\n  dq resume orders.expire")]
+    /// End the pause or the throttle of a topic, or of one group
+    #[command(after_help = "Examples:\n  dq resume orders.expire\n  dq resume hooks --group endpoint-7")]
     Resume(steer::Switch),
     /// List the workers that are live on a topic
     #[command(after_help = "Example:\n  dq nodes orders.expire")]
@@ -104,6 +118,8 @@ impl Cli {
             Command::Get(get) => get.run(target.resolve()?, format).await,
             Command::Cancel(cancel) => cancel.run(target.resolve()?, format).await,
             Command::Reschedule(reschedule) => reschedule.run(target.resolve()?, format).await,
+            Command::Groups(groups) => groups.run(target.resolve()?, format).await,
+            Command::Limit(limit) => limit.run(target.resolve()?, format).await,
             Command::Pause(switch) => switch.pause(target.resolve()?, format).await,
             Command::Resume(switch) => switch.resume(target.resolve()?, format).await,
             Command::Nodes(nodes) => nodes.run(target.resolve()?, format).await,
@@ -133,5 +149,19 @@ mod tests {
         }
         Cli::command().debug_assert();
         check(&Cli::command());
+    }
+
+    #[test]
+    fn help_fits_80_columns_with_its_examples_unbroken() {
+        fn check(command: &mut clap::Command) {
+            let help = command.render_long_help().to_string();
+            assert!(help.lines().all(|line| line.chars().count() <= 80), "{help}");
+            let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&examples), "{help}");
+            command.get_subcommands_mut().for_each(check);
+        }
+        let mut command = Cli::command().term_width(80);
+        command.build();
+        check(&mut command);
     }
 }

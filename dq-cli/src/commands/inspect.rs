@@ -6,7 +6,7 @@ use dq_core::{Headers, Id, Message, Node, Schedule, Status, TopicName};
 use serde::Serialize;
 
 use crate::connect::Setup;
-use crate::output::{self, Format, Millis, Payload, Row, Table, as_text, text};
+use crate::output::{self, Format, Grouping, Millis, Payload, Row, Table, as_text, text};
 
 #[derive(clap::Args)]
 pub(crate) struct List {
@@ -76,6 +76,8 @@ pub(super) struct Stored {
     pub segment: Option<usize>,
     segment_count: Option<usize>,
     repeat: Option<Schedule>,
+    #[serde(flatten)]
+    pub grouping: Grouping,
     headers: Headers,
     /// Why `payload` holds the stored bytes rather than what was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,6 +96,7 @@ impl Stored {
             segment: message.segment().map(|segment| segment.index),
             segment_count: message.segment().map(|segment| segment.count),
             repeat: message.schedule().cloned(),
+            grouping: Grouping::new(message.group(), message.priority()),
             headers: message.headers().clone(),
         }
     }
@@ -118,12 +121,25 @@ impl Live {
     }
 
     fn in_full(self, now: SystemTime) -> String {
-        let Stored { id, payload, due_ms, attempt, segment, segment_count, repeat, headers, unreadable } =
-            self.stored;
+        let Stored {
+            id,
+            payload,
+            due_ms,
+            attempt,
+            segment,
+            segment_count,
+            repeat,
+            grouping,
+            headers,
+            unreadable,
+        } = self.stored;
+        let [group, priority] = grouping.shown();
         let fields = [
             ("id", Some(id.to_string())),
             ("status", Some(self.status.to_string())),
             ("due", Some(due_ms.in_full(now))),
+            ("group", group),
+            ("priority", priority),
             ("attempt", Some(attempt.to_string())),
             (
                 "segment",
@@ -142,12 +158,16 @@ impl Live {
 }
 
 impl Row for Live {
-    const HEADINGS: &[&str] = &["ID", "STATUS", "DUE", "ATTEMPT", "PAYLOAD"];
+    const HEADINGS: &[&str] = &["ID", "GROUP", "PRIORITY", "STATUS", "DUE", "ATTEMPT", "PAYLOAD"];
+    const OPTIONAL: &[&str] = Grouping::HEADINGS;
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
-        let Stored { id, payload, due_ms, attempt, .. } = &self.stored;
+        let Stored { id, payload, due_ms, attempt, grouping, .. } = &self.stored;
+        let [group, priority] = grouping.cells();
         vec![
             id.to_string(),
+            group,
+            priority,
             self.status.to_string(),
             due_ms.relative(now),
             attempt.to_string(),

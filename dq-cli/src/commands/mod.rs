@@ -1,6 +1,7 @@
 //! One module per command, or per family of small ones.
 
 pub(crate) mod cron;
+pub(crate) mod groups;
 pub(crate) mod import;
 pub(crate) mod inspect;
 pub(crate) mod listen;

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::inspect::Stored;
 use crate::connect::Setup;
-use crate::output::{Format, Millis, Row, as_text, progress_bar, text};
+use crate::output::{Format, Grouping, Millis, Row, as_text, progress_bar, text};
 use crate::signals::Signals;
 
 #[derive(clap::Subcommand)]
@@ -145,12 +145,17 @@ impl Entry {
 }
 
 impl Row for Entry {
-    const HEADINGS: &[&str] = &["KEY", "ID", "SEGMENT", "PARKED", "ATTEMPTS", "REASON", "ERROR", "PAYLOAD"];
+    const HEADINGS: &[&str] =
+        &["KEY", "ID", "GROUP", "PRIORITY", "SEGMENT", "PARKED", "ATTEMPTS", "REASON", "ERROR", "PAYLOAD"];
+    const OPTIONAL: &[&str] = Grouping::HEADINGS;
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
+        let [group, priority] = self.stored.grouping.cells();
         vec![
             self.key.to_string(),
             self.stored.id.to_string(),
+            group,
+            priority,
             self.stored.segment.map_or("-".into(), |index| index.to_string()),
             self.parked_ms.relative(now),
             self.stored.attempt.to_string(),

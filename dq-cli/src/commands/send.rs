@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use dq_core::{Id, Schedule, Sent, Settings, TopicName, parse_duration};
+use dq_core::{Group, Id, Priority, Schedule, Sent, Settings, TopicName, parse_duration};
 use serde::Serialize;
 
 use crate::connect::Setup;
@@ -35,6 +35,12 @@ pub(crate) struct Send {
     #[arg(long, value_name = "EXPR", requires = "id")]
     #[arg(conflicts_with_all = ["after", "at", "if_absent", "segments"])]
     repeat: Option<Schedule>,
+    /// Put it in a group, such as its tenant; groups take turns, and can have an order and limits
+    #[arg(long, value_name = "G", allow_negative_numbers = true)]
+    group: Option<Group>,
+    /// Which due messages start first: high, normal or low
+    #[arg(long, value_name = "P", default_value_t)]
+    priority: Priority,
     /// Add a header; may be given several times
     #[arg(long = "header", value_name = "K=V", value_parser = parse_header)]
     headers: Vec<(String, String)>,
@@ -60,11 +66,17 @@ impl Send {
         let headers = self.headers.into_iter();
         let receipt = match (self.repeat, self.id) {
             (Some(schedule), Some(name)) => {
-                let series = queue.repeat(&topic, name, schedule, &payload);
+                let mut series = queue.repeat(&topic, name, schedule, &payload).priority(self.priority);
+                if let Some(group) = self.group {
+                    series = series.group(group);
+                }
                 headers.fold(series, |series, (name, value)| series.header(name, value)).await?
             }
             (_, id) => {
-                let mut send = self.due.apply(queue.send(&topic, &payload));
+                let mut send = self.due.apply(queue.send(&topic, &payload)).priority(self.priority);
+                if let Some(group) = self.group {
+                    send = send.group(group);
+                }
                 if let Some(id) = id {
                     send = send.id(id);
                 }

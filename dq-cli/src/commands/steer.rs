@@ -4,13 +4,13 @@ use std::time::SystemTime;
 
 use anyhow::bail;
 use clap::ArgGroup;
-use dq_core::{Cancelled, Rescheduled, TopicName};
+use dq_core::{Cancelled, Group, Rescheduled, TopicName};
 use serde_json::json;
 
 use super::inspect::Get;
 use crate::connect::Setup;
 use crate::input::Due;
-use crate::output::{Format, Millis};
+use crate::output::{Format, Millis, note};
 
 #[derive(clap::Args)]
 pub(crate) struct Cancel {
@@ -63,25 +63,51 @@ impl Reschedule {
 pub(crate) struct Switch {
     /// The topic; its running handlers and its sends go on either way
     topic: TopicName,
+    /// Only this group; a topic and its groups are paused and resumed separately
+    #[arg(long, value_name = "G", allow_negative_numbers = true)]
+    group: Option<Group>,
 }
 
 impl Switch {
     pub(crate) async fn pause(self, setup: Setup, format: Format) -> anyhow::Result<()> {
-        setup.open_or_create().await?.pause(&self.topic).await?;
+        let queue = setup.open_or_create().await?;
+        match &self.group {
+            Some(group) => queue.pause_group(&self.topic, group).await?,
+            None => queue.pause(&self.topic).await?,
+        }
         self.report(true, format)
     }
 
     pub(crate) async fn resume(self, setup: Setup, format: Format) -> anyhow::Result<()> {
         let queue = setup.open().await?;
         // Asked first, so that a mistyped topic or namespace is not created.
-        if queue.stats_up_to(&self.topic, 1).await?.paused {
-            queue.resume(&self.topic).await?;
+        let stats = queue.stats_up_to(&self.topic, 1).await?;
+        match &self.group {
+            Some(group) => {
+                queue.resume_group(&self.topic, group).await?;
+                if stats.paused {
+                    note(format_args!("{} is still paused as a whole", self.topic));
+                }
+            }
+            // A throttle does not show in the counts, but it has a message to hold back.
+            None if stats.paused || stats.waiting.get() + stats.due.get() + stats.running.get() > 0 => {
+                queue.resume(&self.topic).await?;
+            }
+            None => {}
         }
         self.report(false, format)
     }
 
     fn report(self, paused: bool, format: Format) -> anyhow::Result<()> {
         let (topic, verb) = (self.topic, if paused { "paused" } else { "resumed" });
-        Ok(format.report(&json!({ "topic": topic, "paused": paused }), format_args!("{verb} {topic}"))?)
+        Ok(match self.group {
+            Some(group) => format.report(
+                &json!({ "topic": topic, "group": group, "paused": paused }),
+                format_args!("{verb} group {group} of {topic}"),
+            ),
+            None => {
+                format.report(&json!({ "topic": topic, "paused": paused }), format_args!("{verb} {topic}"))
+            }
+        }?)
     }
 }

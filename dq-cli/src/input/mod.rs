@@ -1,4 +1,4 @@
-//! Reading user input: times, text files and variables.
+//! Reading user input: times, limits, text files and variables.
 
 mod config;
 mod time;
@@ -21,5 +21,14 @@ pub(crate) fn variable(name: &str) -> Result<Option<String>, Misuse> {
         Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
         Err(VarError::NotPresent) => Ok(None),
         Err(VarError::NotUnicode(_)) => Err(Misuse(format!("{name} is not UTF-8"))),
+    }
+}
+
+/// A limit on concurrency. The queue checks it too, but only after a schema may have been created.
+pub(crate) fn parse_limit(text: &str) -> Result<u32, &'static str> {
+    match text.trim().parse() {
+        Ok(0) => Err("a limit of zero would never start a message; pause instead"),
+        Ok(limit @ ..=1_000_000) => Ok(limit),
+        _ => Err("it must be a whole number from 1 to 1000000"),
     }
 }

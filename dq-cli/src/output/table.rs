@@ -11,24 +11,28 @@ use super::{Format, Unwritten, json, print, text};
 /// An item of a listing: an object in JSON, or a line of a table.
 pub(crate) trait Row: Serialize {
     const HEADINGS: &[&str];
+    /// The columns that are left out for as long as all their cells are empty.
+    const OPTIONAL: &[&str] = &[];
 
     /// One cell per heading.
     fn cells(&self, now: SystemTime) -> Vec<String>;
 }
 
-/// Keeps nothing but the widths of its columns, which grow when a later page needs more.
+/// Keeps nothing but its columns and their widths, which grow when a later page needs more.
 pub(crate) struct Table<R> {
     format: Format,
+    /// Those that are shown, as indexes of the headings.
+    columns: Vec<usize>,
     widths: Vec<usize>,
     rows: PhantomData<fn(R)>,
 }
 
 impl<R: Row> Table<R> {
     pub(crate) fn new(format: Format) -> Self {
-        Self { format, widths: Vec::new(), rows: PhantomData }
+        Self { format, columns: Vec::new(), widths: Vec::new(), rows: PhantomData }
     }
 
-    /// Prints a page, after the headings if it is the first.
+    /// Prints a page, after the headings if it is the first or adds a column.
     pub(crate) fn print(&mut self, page: &[R], now: SystemTime) -> Result<(), Unwritten> {
         let mut lines = Vec::new();
         match self.format {
@@ -39,10 +43,23 @@ impl<R: Row> Table<R> {
     }
 
     fn align(&mut self, page: &[R], now: SystemTime) -> String {
-        let headings = self.widths.is_empty().then(|| R::HEADINGS.iter().map(text::escape).collect());
-        let cells = page.iter().map(|row| row.cells(now).iter().map(text::escape).collect());
-        let rows: Vec<Vec<String>> = headings.into_iter().chain(cells).collect();
-        self.widths.resize(R::HEADINGS.len(), 0);
+        let cells: Vec<_> = page.iter().map(|row| row.cells(now)).collect();
+        let is_needed = |&column: &usize| {
+            self.columns.contains(&column)
+                || !R::OPTIONAL.contains(&R::HEADINGS[column])
+                || cells.iter().any(|row| !row[column].is_empty())
+        };
+        let columns: Vec<_> = (0..R::HEADINGS.len()).filter(is_needed).collect();
+        let mut rows: Vec<Vec<String>> = Vec::new();
+        if columns != self.columns {
+            rows.push(columns.iter().map(|&column| R::HEADINGS[column].into()).collect());
+            (self.widths, self.columns) = (vec![0; columns.len()], columns);
+        }
+        let cell = |row: &[String], column: usize| match row[column].as_str() {
+            "" if R::OPTIONAL.contains(&R::HEADINGS[column]) => "-".into(),
+            cell => text::escape(cell),
+        };
+        rows.extend(cells.iter().map(|row| self.columns.iter().map(|&column| cell(row, column)).collect()));
         for row in &rows {
             self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.width().max(*width));
         }
@@ -79,5 +96,22 @@ mod tests {
         let (mut table, now) = (Table::new(Format::Text), SystemTime::now());
         assert_eq!(table.align(&[["订单", "a\tb"], ["1", ""]], now), "ID    NOTE\n订单  a\\tb\n1\n");
         assert_eq!(table.align(&[["2", "c "]], now), "2     c \n");
+    }
+
+    impl Row for [&'static str; 3] {
+        const HEADINGS: &[&str] = &["ID", "GROUP", "NOTE"];
+        const OPTIONAL: &[&str] = &["GROUP"];
+
+        fn cells(&self, _: SystemTime) -> Vec<String> {
+            self.map(String::from).into()
+        }
+    }
+
+    #[test]
+    fn an_optional_column_comes_with_its_first_value_and_stays() {
+        let (mut table, now) = (Table::new(Format::Text), SystemTime::now());
+        assert_eq!(table.align(&[["1", "", "a"]], now), "ID  NOTE\n1   a\n");
+        assert_eq!(table.align(&[["2", "g", "b"]], now), "ID  GROUP  NOTE\n2   g      b\n");
+        assert_eq!(table.align(&[["3", "", "c"]], now), "3   -      c\n");
     }
 }

@@ -1,9 +1,10 @@
-//! How times and payloads are shown.
+//! How times, payloads, groups and priorities are shown.
 
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use dq_core::{Group, Priority};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::text;
@@ -85,6 +86,32 @@ impl Serialize for Payload {
             fields.serialize_entry("payload_base64", &BASE64_STANDARD.encode(&self.0))?;
         }
         fields.end()
+    }
+}
+
+/// Flatten it into an object: it gives `group` and `priority`.
+#[derive(serde::Serialize)]
+pub(crate) struct Grouping {
+    group: Option<Group>,
+    priority: Priority,
+}
+
+impl Grouping {
+    pub(crate) const HEADINGS: &[&str] = &["GROUP", "PRIORITY"];
+
+    pub(crate) fn new(group: Option<&Group>, priority: Priority) -> Self {
+        Self { group: group.cloned(), priority }
+    }
+
+    /// The group and the priority, where they are not the default.
+    pub(crate) fn shown(&self) -> [Option<String>; 2] {
+        let priority = (self.priority != Priority::Normal).then(|| self.priority.to_string());
+        [self.group.as_ref().map(Group::to_string), priority]
+    }
+
+    /// For two [optional](super::Row::OPTIONAL) columns.
+    pub(crate) fn cells(&self) -> [String; 2] {
+        self.shown().map(Option::unwrap_or_default)
     }
 }
 

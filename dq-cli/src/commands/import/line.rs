@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dq_core::{Queue, Raw, SendBuilder, Topic, parse_duration};
+use dq_core::{Priority, Queue, Raw, SendBuilder, Topic, parse_duration};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -15,6 +15,8 @@ pub(super) struct Line {
     payload: Vec<u8>,
     id: Option<String>,
     due: Due,
+    group: Option<String>,
+    priority: Priority,
     headers: BTreeMap<String, String>,
 }
 
@@ -29,6 +31,8 @@ struct Fields<'a> {
     id: Option<&'a RawValue>,
     after: Option<&'a RawValue>,
     at: Option<&'a RawValue>,
+    group: Option<&'a RawValue>,
+    priority: Option<&'a RawValue>,
     headers: Option<BTreeMap<String, String>>,
 }
 
@@ -70,12 +74,20 @@ impl Line {
             at: at.as_deref().map(parse_time).transpose()?,
         };
         let id = scalar("id", fields.id)?.map(Cow::into_owned);
-        Ok(Some(Self { payload, id, due, headers: fields.headers.unwrap_or_default() }))
+        let group = scalar("group", fields.group)?.map(Cow::into_owned);
+        let priority = match fields.priority {
+            Some(value) => text_of(value)?
+                .parse::<Priority>()
+                .map_err(|error| excerpt(error.to_string().as_bytes(), 200))?,
+            None => Priority::Normal,
+        };
+        Ok(Some(Self { payload, id, due, group, priority, headers: fields.headers.unwrap_or_default() }))
     }
 
     pub(super) fn into_send(self, queue: &Queue, topic: &Topic<Vec<u8>, Raw>) -> SendBuilder {
         let send =
             self.id.into_iter().fold(self.due.apply(queue.send(topic, &self.payload)), SendBuilder::id);
+        let send = self.group.into_iter().fold(send.priority(self.priority), SendBuilder::group);
         self.headers.into_iter().fold(send, |send, (name, value)| send.header(name, value))
     }
 }

@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use dq_core::Delivery;
+use dq_core::{Delivery, Group};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -59,6 +59,8 @@ impl Program {
             .env("DQ_ID", meta.id().as_str())
             .env("DQ_TOPIC", meta.topic().as_str())
             .env("DQ_ATTEMPT", meta.attempt().to_string())
+            .env("DQ_GROUP", meta.group().map_or("", Group::as_str))
+            .env("DQ_PRIORITY", meta.priority().to_string())
             .stdin(Stdio::piped())
             .stdout(io::stderr())
             .kill_on_drop(true);

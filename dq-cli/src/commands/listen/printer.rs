@@ -7,7 +7,7 @@ use dq_core::{Delivery, Headers, Id};
 use serde::Serialize;
 use tokio::sync::oneshot;
 
-use crate::output::{Format, Millis, Payload, Row, Table, Unwritten, text};
+use crate::output::{Format, Grouping, Millis, Payload, Row, Table, Unwritten, text};
 
 type Confirm = oneshot::Sender<Result<(), Unwritten>>;
 
@@ -65,6 +65,8 @@ struct Started {
     started_ms: Millis,
     attempt: u32,
     segment: Option<usize>,
+    #[serde(flatten)]
+    grouping: Grouping,
     node: String,
     headers: Headers,
 }
@@ -79,6 +81,7 @@ impl Started {
             due_ms: Millis(meta.due()),
             attempt: meta.attempt(),
             segment: meta.segment().map(|segment| segment.index),
+            grouping: Grouping::new(meta.group(), meta.priority()),
             node: meta.node().name().to_owned(),
             headers: meta.headers().clone(),
         }
@@ -86,13 +89,17 @@ impl Started {
 }
 
 impl Row for Started {
-    const HEADINGS: &[&str] = &["STARTED", "ID", "ATTEMPT", "SEGMENT", "PAYLOAD"];
+    const HEADINGS: &[&str] = &["STARTED", "ID", "GROUP", "PRIORITY", "ATTEMPT", "SEGMENT", "PAYLOAD"];
+    const OPTIONAL: &[&str] = Grouping::HEADINGS;
 
     /// The payload is whole, since this line may be all that is left of the message.
     fn cells(&self, _: SystemTime) -> Vec<String> {
+        let [group, priority] = self.grouping.cells();
         vec![
             self.started_ms.to_string(),
             self.id.to_string(),
+            group,
+            priority,
             self.attempt.to_string(),
             self.segment.map_or("-".into(), |index| index.to_string()),
             text::escape(&self.payload.0),
