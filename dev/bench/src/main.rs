@@ -3,6 +3,7 @@
 //! This process only coordinates and measures. The producer and each worker are processes of their own (`driver`),
 //! except on the memory store, where one process is both.
 
+mod checks;
 mod driver;
 mod options;
 mod process;
@@ -30,6 +31,8 @@ async fn main() -> Result<ExitCode> {
         Command::Lateness(options) => (Scenario::Lateness, options),
         Command::Footprint(options) => (Scenario::Footprint, options),
         Command::Cancel(options) => (Scenario::Cancel, options),
+        Command::Gap(options) => (Scenario::Gap, options.for_gap()),
+        Command::RateLimit(options) => (Scenario::RateLimit, options.for_rate_limit()),
         Command::Driver { setup } => {
             return driver::serve(serde_json::from_str(&setup)?).await.map(|()| ExitCode::SUCCESS);
         }
@@ -40,6 +43,9 @@ async fn main() -> Result<ExitCode> {
         json!({ "peer": "dq", "version": env!("CARGO_PKG_VERSION"), "scenario": scenario, "ok": true }),
     );
     line.insert("config".into(), options.config().into());
+    if let Some(groups) = options.groups {
+        extend(&mut line, json!({ "groups": groups, "work_ms": options.work.unwrap_or(0) }));
+    }
     if let Err(error) = measure(scenario, &options, &mut line).await {
         extend(&mut line, json!({ "ok": false, "error": format!("{error:#}") }));
     }

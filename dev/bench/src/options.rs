@@ -4,7 +4,9 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use dq_core::Settings;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+
+use crate::protocol::{BlockedBy, TOPIC};
 
 /// Measures dq in one scenario, and prints one JSON line. Exits with 0 if it is `ok`, 1 if not, 2 on misuse.
 #[derive(Debug, clap::Parser)]
@@ -22,6 +24,10 @@ pub(crate) enum Command {
     Footprint(Options),
     /// Cancelling 2,000 ids, one at a time, spread over the waiting messages [--n 100000]
     Cancel(Options),
+    /// From one handler's end to the start of its ordered group's next [--n 10000 --groups 10 --work 10]
+    Gap(Options),
+    /// How close a backlog comes to a total rate, and that it never exceeds it [--rate 1000 --secs 10]
+    RateLimit(Options),
     #[command(hide = true)]
     Driver { setup: String },
 }
@@ -35,6 +41,8 @@ pub(crate) enum Scenario {
     Lateness,
     Footprint,
     Cancel,
+    Gap,
+    RateLimit,
 }
 
 #[derive(Debug, clap::Args)]
@@ -47,7 +55,7 @@ pub(crate) struct Options {
     /// Seconds to measure for
     #[arg(long, value_parser = seconds)]
     pub secs: Option<f64>,
-    /// Messages sent a second
+    /// Messages sent a second, or in `rate-limit` the limit
     #[arg(long, default_value = "1000", value_parser = positive::<u32>)]
     pub rate: u32,
     /// Messages per call
@@ -68,6 +76,21 @@ pub(crate) struct Options {
     /// Messages due in an hour to store first
     #[arg(long, default_value = "0")]
     pub pending: usize,
+    /// Spread the messages evenly over this many groups
+    #[arg(long, value_parser = positive::<usize>)]
+    pub groups: Option<usize>,
+    /// Declare the groups ordered, and check that they are
+    #[arg(long, requires = "groups")]
+    pub ordered: bool,
+    /// Milliseconds that the handler of a message with a group sleeps
+    #[arg(long)]
+    pub work: Option<u64>,
+    /// Messages that cannot start, to store first in other groups
+    #[arg(long, requires_all = ["groups", "blocked_by"], conflicts_with = "pending", value_parser = positive::<usize>)]
+    pub blocked: Option<usize>,
+    /// What keeps them from starting
+    #[arg(long, requires = "blocked")]
+    pub blocked_by: Option<BlockedBy>,
     /// Further topics, all empty, that each worker serves
     #[arg(long, default_value = "0")]
     pub idle_topics: usize,
@@ -77,12 +100,28 @@ pub(crate) struct Options {
     /// Any of dq's settings; the only one that differs from its default is concurrency=1000
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     pub set: Vec<(String, Value)>,
+    #[arg(skip)]
+    pub limits_the_rate: bool,
 }
 
 impl Options {
+    pub(crate) fn for_gap(self) -> Self {
+        Self { ordered: true, groups: self.groups.or(Some(10)), work: self.work.or(Some(10)), ..self }
+    }
+
+    pub(crate) fn for_rate_limit(self) -> Self {
+        Self { limits_the_rate: true, ..self }
+    }
+
     pub(crate) fn config(&self) -> Map<String, Value> {
         let mut config = Map::from_iter([("concurrency".to_owned(), 1000.into())]);
         config.extend(self.balancer.iter().map(|name| ("balancer".to_owned(), name.as_str().into())));
+        let ordered = self.ordered.then(|| ("ordered".to_owned(), true.into()));
+        let rate = self.limits_the_rate.then(|| ("total_rate".to_owned(), format!("{}/s", self.rate).into()));
+        let limits: Map<String, Value> = ordered.into_iter().chain(rate).collect();
+        if !limits.is_empty() {
+            config.insert("topics".into(), json!({ TOPIC: limits }));
+        }
         config.extend(self.set.iter().cloned());
         config
     }

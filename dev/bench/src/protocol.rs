@@ -2,10 +2,12 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use dq_core::Id;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) const TOPIC: &str = "bench";
+pub(crate) const HOUR_MS: u64 = 3_600_000;
 
 /// A driver's argument.
 #[derive(Debug, Serialize, Deserialize)]
@@ -13,11 +15,29 @@ pub(crate) struct Setup {
     pub url: String,
     pub namespace: String,
     pub settings: Map<String, Value>,
+    /// Message `i` is in group `i` modulo this.
+    pub groups: Option<usize>,
+    /// How long the handler of a message with a group takes.
+    pub work_ms: u64,
+    /// Whether to fill [`Report::claims`].
+    pub notes_claims: bool,
+}
+
+/// What keeps the blocked messages from starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum BlockedBy {
+    /// They are the oldest, in one group that is paused
+    Pause,
+    /// They are the oldest, in one group with a concurrency of 1 whose first handler never ends
+    Concurrency,
+    /// Each is in a group of its own, and is due in an hour
+    Time,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Each of 64 producers awaits one message at a time. Answered with [`Sent`], as are the next three.
+    /// Each of 64 producers awaits one message at a time. Answered with [`Sent`], as are the next four.
     Enqueue {
         n: usize,
         delay_ms: u64,
@@ -37,6 +57,11 @@ pub(crate) enum Request {
         seed: u32,
         secs: f64,
     },
+    Block {
+        n: usize,
+        by: BlockedBy,
+        secs: f64,
+    },
     Cancel {
         ids: Vec<usize>,
     },
@@ -49,6 +74,10 @@ pub(crate) enum Request {
     Handled,
     /// Answered with whether any message that is due or running is not acknowledged.
     Unacked,
+    /// The same, where one blocked group stays due: whether any other group has a message.
+    OtherGroups,
+    /// Answered with how many messages are stored.
+    Stored,
     /// Answered with a [`Report`].
     Report,
 }
@@ -65,6 +94,20 @@ pub(crate) struct Report {
     pub late: Vec<(u32, f32)>,
     pub duplicates: usize,
     pub error: Option<String>,
+    /// Of the messages with a group.
+    pub spans: Vec<Span>,
+    pub blocked_started: usize,
+    /// Each claimed message, with the store's time in microseconds.
+    pub claims: Vec<(Id, u64)>,
+}
+
+/// One run of a handler. Its times are Unix milliseconds.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub id: usize,
+    pub due: u64,
+    pub start: f64,
+    pub end: f64,
 }
 
 pub(crate) fn unix_millis() -> f64 {

@@ -4,19 +4,23 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use dq_core::Id;
 use futures::future::try_join_all;
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
 
+use crate::checks::{Order, Pace};
 use crate::extend;
 use crate::options::{Options, Scenario};
 use crate::process::Driver;
-use crate::protocol::{Report, Request, Sent, Setup, unix_millis};
+use crate::protocol::{BlockedBy, HOUR_MS, Report, Request, Sent, Setup, unix_millis};
 use crate::server::Server;
 
-const HOUR_MS: u64 = 3_600_000;
+/// In `lateness`, a message is due at most this long after it is sent.
+const LONGEST_DELAY_SECS: f64 = 3.0;
 
 struct Run<'a> {
+    scenario: Scenario,
     options: &'a Options,
     server: &'a Server,
     setup: Setup,
@@ -25,17 +29,27 @@ struct Run<'a> {
 
 /// What the workers did with `n` messages.
 struct Finish {
-    /// Sorted.
-    late: Vec<f32>,
+    /// Each message's number and lateness, from the least late.
+    late: Vec<(u32, f32)>,
+    /// Empty unless the groups are ordered.
+    gaps: Vec<f32>,
+    claims: Vec<(Id, u64)>,
     end: f64,
     checks: Map<String, Value>,
 }
 
 pub(crate) async fn run(scenario: Scenario, options: &Options, server: &Server) -> Result<Value> {
-    let setup =
-        Setup { url: server.url.clone(), namespace: server.namespace.clone(), settings: options.config() };
-    let run = Run { options, server, producer: Rc::new(Driver::start(&setup).await?), setup };
+    let setup = Setup {
+        url: server.url.clone(),
+        namespace: server.namespace.clone(),
+        settings: options.config(),
+        groups: options.groups,
+        work_ms: options.work.unwrap_or(0),
+        notes_claims: options.limits_the_rate,
+    };
+    let run = Run { scenario, options, server, producer: Rc::new(Driver::start(&setup).await?), setup };
     run.load(options.pending, HOUR_MS, false).await?;
+    run.block().await?;
     let (most, secs) = (options.n.unwrap_or(1_000_000), options.secs.unwrap_or(3.0));
     let n = options.n.unwrap_or(100_000);
     match scenario {
@@ -54,6 +68,8 @@ pub(crate) async fn run(scenario: Scenario, options: &Options, server: &Server) 
         Scenario::Drain => run.drain(n).await,
         Scenario::Lateness => run.lateness(options.secs.unwrap_or(10.0)).await,
         Scenario::Footprint => run.footprint(n, options.secs.unwrap_or(5.0)).await,
+        Scenario::Gap => run.gap(options.n.unwrap_or(10_000)).await,
+        Scenario::RateLimit => run.rate_limit(options.secs.unwrap_or(10.0)).await,
     }
 }
 
@@ -63,6 +79,24 @@ fn throughput(n: usize, secs: f64) -> Value {
 
 fn tenths(number: f64) -> f64 {
     (number * 10.0).round() / 10.0
+}
+
+fn percentile(sorted: &[f32], share: f64) -> Option<f64> {
+    let rank = (share * sorted.len() as f64).ceil() as usize;
+    sorted.get(rank.saturating_sub(1)).map(|&millis| tenths(millis.into()))
+}
+
+fn percentiles(sorted: &[f32]) -> Value {
+    let at = |share| percentile(sorted, share);
+    json!({ "min_ms": at(0.0), "p50_ms": at(0.5), "p99_ms": at(0.99), "p999_ms": at(0.999), "max_ms": at(1.0) })
+}
+
+/// Adds figures to a line, which is not `ok` unless they `pass`.
+fn add_check(checks: &mut Map<String, Value>, pass: bool, figures: Value) {
+    extend(checks, figures);
+    if !pass {
+        checks.insert("ok".into(), false.into());
+    }
 }
 
 fn micros_each(secs: f64, n: usize) -> f64 {
@@ -92,6 +126,14 @@ impl Run<'_> {
         Ok(())
     }
 
+    async fn block(&self) -> Result<()> {
+        let Some((n, by)) = self.options.blocked.zip(self.options.blocked_by) else { return Ok(()) };
+        let secs = self.options.timeout;
+        let Sent { sent, .. } = self.producer.ask(Request::Block { n, by, secs }).await?;
+        ensure!(sent == n, "only {sent} of {n} blocked messages were loaded in {secs} s");
+        Ok(())
+    }
+
     async fn workers(&self) -> Result<Vec<Rc<Driver>>> {
         if self.server.is_memory() {
             ensure!(self.options.workers == 1, "the memory store has one process, and so one worker");
@@ -117,7 +159,13 @@ impl Run<'_> {
         }
         let mut unacked;
         while {
-            unacked = self.producer.ask(Request::Unacked).await?;
+            unacked = self
+                .producer
+                .ask(match self.options.blocked_by {
+                    Some(BlockedBy::Pause | BlockedBy::Concurrency) => Request::OtherGroups,
+                    Some(BlockedBy::Time) | None => Request::Unacked,
+                })
+                .await?;
             unacked && unix_millis() < until
         } {
             sleep(Duration::from_millis(5)).await;
@@ -135,8 +183,8 @@ impl Run<'_> {
         let mut duplicates = deliveries.len() + reports.iter().map(|report| report.duplicates).sum::<usize>();
         deliveries.dedup_by_key(|delivery| delivery.0);
         duplicates -= deliveries.len();
-        let mut late: Vec<_> = deliveries.into_iter().map(|(_, late)| late).collect();
-        late.sort_by(f32::total_cmp);
+        let mut late = deliveries;
+        late.sort_by(|a, b| a.1.total_cmp(&b.1));
 
         let error = reports.iter().find_map(|report| report.error.clone());
         let mut checks = Map::new();
@@ -153,10 +201,40 @@ impl Run<'_> {
         if workers.len() > 1 {
             checks.insert("by_worker".into(), reports.iter().map(|report| report.late.len()).collect());
         }
-        Ok(Finish { late, end: acked, checks })
+        let gaps = self.check_order(&reports, &mut checks);
+        self.check_the_blocked(&reports, &mut checks).await?;
+        let claims = reports.into_iter().flat_map(|report| report.claims).collect();
+        Ok(Finish { late, gaps, claims, end: acked, checks })
     }
 
-    async fn drain(&self, n: usize) -> Result<Value> {
+    /// Gives the gaps within ordered groups.
+    fn check_order(&self, reports: &[Report], checks: &mut Map<String, Value>) -> Vec<f32> {
+        let Some(groups) = self.options.groups.filter(|_| self.options.ordered) else { return Vec::new() };
+        let spans = reports.iter().flat_map(|report| &report.spans).copied().collect();
+        let Order { out_of_order, overlaps, gaps } =
+            Order::of(spans, groups, !matches!(self.scenario, Scenario::Lateness));
+        add_check(
+            checks,
+            out_of_order + overlaps == 0,
+            json!({ "out_of_order": out_of_order, "overlaps": overlaps }),
+        );
+        gaps
+    }
+
+    /// They must all be left, and only the one that fills its group may have started.
+    async fn check_the_blocked(&self, reports: &[Report], checks: &mut Map<String, Value>) -> Result<()> {
+        let Some((n, by)) = self.options.blocked.zip(self.options.blocked_by) else { return Ok(()) };
+        let started: usize = reports.iter().map(|report| report.blocked_started).sum();
+        let left: usize = self.producer.ask(Request::Stored).await?;
+        let figures =
+            json!({ "blocked": n, "blocked_by": by, "blocked_started": started, "blocked_left": left });
+        add_check(checks, left == n && started == usize::from(by == BlockedBy::Concurrency), figures);
+        Ok(())
+    }
+
+    /// Starts the workers on `n` overdue messages, and leaves them alone for `quiet_secs` before it asks how far they
+    /// are. It also gives the seconds until all were acknowledged.
+    async fn work_off(&self, n: usize, quiet_secs: f64) -> Result<(Finish, f64)> {
         self.load(n, 1000, false).await?;
         let due = (unix_millis() / 1e3 + 1.0).ceil() * 1e3;
         self.server.analyze().await?;
@@ -164,10 +242,44 @@ impl Run<'_> {
         sleep(Duration::from_secs_f64((due - unix_millis()).max(0.0) / 1e3)).await;
         let (cpu_before, start) = (self.cpu_secs(&workers).await?, unix_millis());
         self.work(&workers, n).await?;
-        let Finish { end, mut checks, .. } = self.finish(&workers, n, cpu_before).await?;
-        if checks["ok"] == true {
-            extend(&mut checks, throughput(n, (end - start) / 1e3));
+        if quiet_secs > 0.0 {
+            sleep(Duration::from_secs_f64(quiet_secs)).await;
         }
+        let finish = self.finish(&workers, n, cpu_before).await?;
+        let secs = (finish.end - start) / 1e3;
+        Ok((finish, secs))
+    }
+
+    async fn drain(&self, n: usize) -> Result<Value> {
+        let (Finish { mut checks, .. }, secs) = self.work_off(n, 0.0).await?;
+        if checks["ok"] == true {
+            extend(&mut checks, throughput(n, secs));
+        }
+        Ok(checks.into())
+    }
+
+    async fn gap(&self, n: usize) -> Result<Value> {
+        let least_ms = (n / self.setup.groups.unwrap_or(1)) as f64 * self.setup.work_ms as f64;
+        let (Finish { gaps, mut checks, .. }, secs) = self.work_off(n, least_ms / 1e3).await?;
+        extend(&mut checks, throughput(n, secs));
+        extend(&mut checks, percentiles(&gaps));
+        checks.insert("gaps".into(), gaps.len().into());
+        Ok(checks.into())
+    }
+
+    async fn rate_limit(&self, secs: f64) -> Result<Value> {
+        let rate = self.options.rate;
+        // The default: 1, plus 20 ms' worth.
+        let (n, burst) = ((f64::from(rate) * secs) as usize, f64::from(50 + rate) / 50.0);
+        ensure!(n as f64 > burst, "{n} messages would all start in the first burst; raise --secs");
+        let (Finish { claims, mut checks, .. }, _) = self.work_off(n, secs).await?;
+        let Pace { secs, largest_burst } = Pace::of(claims.into_iter(), rate);
+        let mut figures =
+            json!({ "rate": rate, "secs": secs, "burst": burst, "largest_burst": largest_burst });
+        if checks["ok"] == true {
+            figures["percent_of_rate"] = tenths(100.0 * (n as f64 - burst) / (f64::from(rate) * secs)).into();
+        }
+        add_check(&mut checks, largest_burst <= burst, figures);
         Ok(checks.into())
     }
 
@@ -182,16 +294,25 @@ impl Run<'_> {
         let (done, sizes) = tokio::try_join!(sending, self.age_a_snapshot(secs))?;
         let Finish { late, mut checks, .. } = self.finish(&workers, done.sent, cpu_before).await?;
 
-        let at = |share: f64| {
-            let rank = (share * late.len() as f64).ceil() as usize;
-            late.get(rank.saturating_sub(1)).map(|&late| tenths(late.into()))
-        };
+        if let Some((from, period)) = self.snapshot_times(secs) {
+            // Chosen by when they were sent, so that a message that is delivered only after the snapshot counts too.
+            let last_sent = from + period - LONGEST_DELAY_SECS;
+            let minute = (last_sent - 60.0).max(from)..last_sent;
+            let sent_then =
+                late.iter().filter(|&&(id, _)| minute.contains(&(f64::from(id) / f64::from(rate))));
+            let late: Vec<_> = sent_then.map(|&(_, late)| late).collect();
+            extend(
+                &mut checks,
+                json!({ "snapshot_s": period, "last_minute_p99_ms": percentile(&late, 0.99) }),
+            );
+        }
+        let late: Vec<_> = late.into_iter().map(|(_, late)| late).collect();
+        extend(&mut checks, percentiles(&late));
         extend(
             &mut checks,
             json!({
                 "rate": rate, "batch": batch, "seed": seed, "rate_held": done.sent == n,
                 "achieved_rate": (done.sent as f64 / secs.max(done.secs)).round() as u64,
-                "min_ms": at(0.0), "p50_ms": at(0.5), "p99_ms": at(0.99), "p999_ms": at(0.999), "max_ms": at(1.0),
                 "early": late.iter().filter(|&&late| late < -1.0).count(),
                 "server_cpu_s": ((self.server.cpu_secs().await? - server_cpu_before) * 100.0).round() / 100.0,
             }),
@@ -200,12 +321,17 @@ impl Run<'_> {
         Ok(checks.into())
     }
 
+    /// With `--snapshot`, when it opens and for how long, in seconds.
+    fn snapshot_times(&self, secs: f64) -> Option<(f64, f64)> {
+        self.options.snapshot.map(|period| (secs / 5.0, period.min(secs * 0.8)))
+    }
+
     /// With `--snapshot`, holds one open, and gives the size of the tables after each twentieth of the run.
     async fn age_a_snapshot(&self, secs: f64) -> Result<Option<Vec<i64>>> {
-        let Some(period) = self.options.snapshot else { return Ok(None) };
+        let Some((from, period)) = self.snapshot_times(secs) else { return Ok(None) };
         let hold = async {
-            sleep(Duration::from_secs_f64(secs / 5.0)).await;
-            self.server.hold_a_snapshot(Duration::from_secs_f64(period.min(secs * 0.8))).await
+            sleep(Duration::from_secs_f64(from)).await;
+            self.server.hold_a_snapshot(Duration::from_secs_f64(period)).await
         };
         let sample = async {
             let mut sizes = Vec::new();

@@ -1,25 +1,32 @@
 //! A producer or worker process: the only part of the benchmark that uses dq, and only through its public API.
 
+mod claims;
+mod handlers;
+
 use std::ops::Range;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use dq_core::{Delivery, HandlerResult, Queue, SendBuilder, Topic, Worker};
+use dq_core::{PageRequest, Queue, QueueBuilder, SendBuilder, Store, Topic, Worker};
 use dq_memory::MemoryStore;
 use dq_postgres::PostgresStore;
 use dq_redis::RedisStore;
 use futures::future::try_join_all;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::protocol::{Report, Request, Sent, Setup, TOPIC, unix_millis};
+use self::claims::NotingClaims;
+use self::handlers::{LOG, note_the_span, note_the_time, report};
+use crate::protocol::{BlockedBy, HOUR_MS, Request, Sent, Setup, TOPIC, unix_millis};
 use crate::server::Kind;
 
 const BENCH: Topic<Payload> = Topic::new(TOPIC);
 const PRODUCERS: usize = 64;
 const BULK: usize = 1000;
+/// The number of every blocked message.
+const BLOCKED: usize = usize::MAX;
+const BLOCKED_GROUP: &str = "blocked";
 
 #[derive(Serialize, Deserialize)]
 struct Payload {
@@ -29,57 +36,41 @@ struct Payload {
     pad: String,
 }
 
-struct Log {
-    /// By message number; NaN until it is handled.
-    late: Vec<f32>,
-    handled: usize,
-    duplicates: usize,
-}
-
-static LOG: Mutex<Log> = Mutex::new(Log { late: Vec::new(), handled: 0, duplicates: 0 });
-
-async fn note_the_time(message: Delivery<Payload>) -> HandlerResult<()> {
-    let now = unix_millis();
-    let log = &mut *LOG.lock();
-    match log.late.get_mut(message.id) {
-        Some(late) if late.is_nan() => {
-            *late = (now - message.due as f64) as f32;
-            log.handled += 1;
-        }
-        _ => log.duplicates += 1,
-    }
-    Ok(())
-}
-
 pub(crate) async fn serve(setup: Setup) -> Result<()> {
-    let builder = match Kind::of(&setup.url)? {
-        Kind::Memory => Queue::builder(MemoryStore::new()),
-        Kind::Redis => {
-            Queue::builder(RedisStore::builder(&setup.url).namespace(&setup.namespace).connect().await?)
-        }
-        Kind::Postgres => {
-            Queue::builder(PostgresStore::builder(&setup.url).namespace(&setup.namespace).connect().await?)
-        }
+    let (url, namespace) = (&setup.url, &setup.namespace);
+    let builder = match Kind::of(url)? {
+        Kind::Memory => queue_on(MemoryStore::new(), &setup),
+        Kind::Redis => queue_on(RedisStore::builder(url).namespace(namespace).connect().await?, &setup),
+        Kind::Postgres => queue_on(PostgresStore::builder(url).namespace(namespace).connect().await?, &setup),
     };
-    let queue = builder.settings(serde_json::from_value(setup.settings.into())?).build()?;
+    let queue = builder.settings(serde_json::from_value(setup.settings.clone().into())?).build()?;
     let mut worker = None;
     println!("{{}}");
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
-        println!("{}", answer(&queue, &mut worker, serde_json::from_str(&line)?).await?);
+        println!("{}", answer(&queue, &setup, &mut worker, serde_json::from_str(&line)?).await?);
     }
     Ok(())
 }
 
+fn queue_on(store: impl Store, setup: &Setup) -> QueueBuilder {
+    if setup.notes_claims { Queue::builder(NotingClaims(Box::new(store))) } else { Queue::builder(store) }
+}
+
 /// One line of JSON.
-async fn answer(queue: &Queue, worker: &mut Option<Worker>, request: Request) -> Result<String> {
-    let start = Instant::now();
+async fn answer(
+    queue: &Queue,
+    setup: &Setup,
+    worker: &mut Option<Worker>,
+    request: Request,
+) -> Result<String> {
+    let (start, groups) = (Instant::now(), setup.groups);
     let sent = match request {
         Request::Enqueue { n, delay_ms, secs } => {
             produce(queue, move |queue, first| async move {
                 let mut sent = 0;
                 for id in (first..n).step_by(PRODUCERS).take_while(|_| start.elapsed().as_secs_f64() < secs) {
-                    message(&queue, id, unix_millis() as u64 + delay_ms).await?;
+                    message(&queue, groups, id, unix_millis() as u64 + delay_ms).await?;
                     sent += 1;
                 }
                 Ok(sent)
@@ -90,12 +81,21 @@ async fn answer(queue: &Queue, worker: &mut Option<Worker>, request: Request) ->
             let mut sent = 0;
             while sent < n && start.elapsed().as_secs_f64() < secs {
                 let due = unix_millis() as u64 + delay_ms;
-                let one = |id| if named { message(queue, id, due).id(id) } else { message(queue, id, due) };
+                let one = |id| {
+                    if named {
+                        message(queue, groups, id, due).id(id)
+                    } else {
+                        message(queue, groups, id, due)
+                    }
+                };
                 sent += send_all(queue, sent..n.min(sent + BULK), one).await?;
             }
             sent
         }
-        Request::Paced { n, rate, batch, seed, secs } => paced(queue, n, rate, batch, seed, secs).await?,
+        Request::Paced { n, rate, batch, seed, secs } => {
+            paced(queue, groups, n, rate, batch, seed, secs).await?
+        }
+        Request::Block { n, by, secs } => block(queue, n, by, secs).await?,
         Request::Cancel { ids } => {
             for id in &ids {
                 ensure!(queue.cancel(&BENCH, id).await?.was_found(), "message {id} was not there to cancel");
@@ -106,8 +106,12 @@ async fn answer(queue: &Queue, worker: &mut Option<Worker>, request: Request) ->
             LOG.lock().late = vec![f32::NAN; n];
             let idle: Result<Vec<_>, _> =
                 (0..idle_topics).map(|n| Topic::<Payload>::named(format!("idle-{n}"))).collect();
-            let routes: Vec<_> =
-                idle?.iter().chain([&BENCH]).map(|topic| topic.handle(note_the_time)).collect();
+            let work = Duration::from_millis(setup.work_ms);
+            let route = |topic: &Topic<Payload>| match groups {
+                Some(_) => topic.handle(move |message| note_the_span(message, work)),
+                None => topic.handle(note_the_time),
+            };
+            let routes: Vec<_> = idle?.iter().chain([&BENCH]).map(route).collect();
             *worker = Some(queue.worker().routes(routes).start().await?);
             return Ok(Value::Null.to_string());
         }
@@ -117,19 +121,47 @@ async fn answer(queue: &Queue, worker: &mut Option<Worker>, request: Request) ->
             let stats = queue.stats_up_to(&BENCH, 1).await?;
             return Ok((stats.due.get() + stats.running.get() + stats.parked.get() > 0).to_string());
         }
+        Request::OtherGroups => {
+            let groups = queue.groups(&BENCH, &PageRequest::first(2)).await?.items;
+            return Ok(groups.iter().any(|stats| stats.group != BLOCKED_GROUP).to_string());
+        }
+        Request::Stored => {
+            let stats = queue.stats_up_to(&BENCH, u32::MAX.into()).await?;
+            return Ok((stats.waiting.get() + stats.due.get() + stats.running.get() + stats.parked.get())
+                .to_string());
+        }
     };
     Ok(json!(Sent { sent, secs: start.elapsed().as_secs_f64() }).to_string())
 }
 
-fn report(worker: Option<&Worker>) -> Report {
-    let log = LOG.lock();
-    let late = (0..).zip(log.late.iter().copied()).filter(|(_, late)| !late.is_nan()).collect();
-    let error = worker.and_then(|worker| worker.health().routes.into_iter().find_map(|route| route.error));
-    Report { late, duplicates: log.duplicates, error }
+fn message(queue: &Queue, groups: Option<usize>, id: usize, due: u64) -> SendBuilder {
+    let send = queue
+        .send(&BENCH, &Payload { id, due, pad: "x".repeat(60) })
+        .at(UNIX_EPOCH + Duration::from_millis(due));
+    match groups {
+        Some(groups) => send.group(format_args!("group-{}", id % groups)),
+        None => send,
+    }
 }
 
-fn message(queue: &Queue, id: usize, due: u64) -> SendBuilder {
-    queue.send(&BENCH, &Payload { id, due, pad: "x".repeat(60) }).at(UNIX_EPOCH + Duration::from_millis(due))
+async fn block(queue: &Queue, n: usize, by: BlockedBy, secs: f64) -> Result<usize> {
+    match by {
+        BlockedBy::Pause => queue.pause_group(&BENCH, BLOCKED_GROUP).await?,
+        BlockedBy::Concurrency => queue.limit(&BENCH).group(BLOCKED_GROUP).concurrency(1).await.map(drop)?,
+        BlockedBy::Time => {}
+    }
+    let (start, mut sent) = (Instant::now(), 0);
+    while sent < n && start.elapsed().as_secs_f64() < secs {
+        let now = unix_millis() as u64;
+        let one = |number| match by {
+            BlockedBy::Time => {
+                message(queue, None, BLOCKED, now + HOUR_MS).group(format_args!("later-{number}"))
+            }
+            _ => message(queue, None, BLOCKED, now - HOUR_MS).group(BLOCKED_GROUP),
+        };
+        sent += send_all(queue, sent..n.min(sent + BULK), one).await?;
+    }
+    Ok(sent)
 }
 
 async fn send_all(queue: &Queue, ids: Range<usize>, message: impl Fn(usize) -> SendBuilder) -> Result<usize> {
@@ -148,7 +180,15 @@ where
         .sum()
 }
 
-async fn paced(queue: &Queue, n: usize, rate: u32, batch: usize, seed: u32, secs: f64) -> Result<usize> {
+async fn paced(
+    queue: &Queue,
+    groups: Option<usize>,
+    n: usize,
+    rate: u32,
+    batch: usize,
+    seed: u32,
+    secs: f64,
+) -> Result<usize> {
     let lehmer = std::iter::successors(Some(u64::from(seed)), |x| Some(x * 48_271 % 2_147_483_647));
     let delays: std::sync::Arc<[u16]> = lehmer.skip(1).take(n).map(|x| (1000 + x % 2001) as u16).collect();
     let start = Instant::now();
@@ -162,7 +202,8 @@ async fn paced(queue: &Queue, n: usize, rate: u32, batch: usize, seed: u32, secs
                     (start + Duration::from_secs_f64(first as f64 / f64::from(rate))).into(),
                 )
                 .await;
-                let one = |id: usize| message(&queue, id, unix_millis() as u64 + u64::from(delays[id]));
+                let one =
+                    |id: usize| message(&queue, groups, id, unix_millis() as u64 + u64::from(delays[id]));
                 sent += match batch {
                     1 => one(first).await.map(|_| 1)?,
                     _ => send_all(&queue, first..n.min(first + batch), one).await?,
