@@ -1,53 +1,45 @@
-//! Delivers webhooks with exponential back-off. It waits as long as `Retry-After` asks, and gives up at once on a
-//! receiver that will never accept. The receivers are a loopback server that the example starts.
+//! Delivers webhooks in order and at five a second per endpoint, on any number of workers. `Retry-After` holds back
+//! the whole endpoint, other failures back off, and an endpoint that will never accept is paused.
 //!
 //! ```text
 //! cargo run --example webhooks [-- STORE_URL]
 //! ```
 
+mod endpoints;
 mod serve;
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
-use axum::Router;
-use axum::extract::{Path, State};
-use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use dq_memory::{Backoff, Delivery, Failure, Final, HandlerResult, Queue, ResultExt, Topic};
+use dq_memory::{
+    Backoff, Delivery, Failure, Final, HandlerResult, Outcome, PageRequest, Queue, Rate, ResultExt, Topic,
+};
 use reqwest::StatusCode;
 use reqwest::header::RETRY_AFTER;
-use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Webhook {
     url: String,
-    event: serde_json::Value,
+    event: String,
 }
 
 const WEBHOOKS: Topic<Webhook> = Topic::new("webhooks");
-/// The receiver is someone else's server, so what it may ask for has a limit.
+/// An endpoint is someone else's server, so what it may ask for has a limit.
 const LONGEST_WAIT: Duration = Duration::from_hours(6);
 
-async fn deliver(hook: Delivery<Webhook>, http: reqwest::Client) -> HandlerResult<()> {
-    // Delivery is at least once, and the id lets the receiver drop repeats.
+async fn deliver(hook: Delivery<Webhook>, http: reqwest::Client) -> HandlerResult {
+    // Delivery is at least once, and the id lets the endpoint drop repeats.
     let request = http.post(&hook.url).header("Idempotency-Key", hook.meta().id().as_str()).json(&hook.event);
-    let response = request.send().await.context("calling the receiver")?;
+    let response = request.send().await.context("calling the endpoint")?;
     let status = response.status();
-    println!("{} attempt {}: {status}", hook.url, hook.meta().attempt());
-    if status.is_success() {
-        return Ok(());
-    }
-
-    let refused = Err(anyhow!("the receiver answered {status}"));
     let may_pass = status.is_server_error()
         || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-    let asked_for =
-        response.headers().get(RETRY_AFTER).and_then(|value| wait(value.to_str().ok()?, SystemTime::now()));
-    match asked_for {
+    let refused = Err(anyhow!("the endpoint answered {status}"));
+    match response.headers().get(RETRY_AFTER).and_then(|value| wait(value.to_str().ok()?, SystemTime::now()))
+    {
+        _ if status.is_success() => Ok(Outcome::done()),
         _ if !may_pass => refused.permanent(),
-        Some(wait) => refused.retry_after(wait),
+        Some(wait) => Ok(Outcome::throttle_group(wait)),
         None => refused,
     }
 }
@@ -61,82 +53,77 @@ fn wait(retry_after: &str, now: SystemTime) -> Option<Duration> {
     Some(wait.min(LONGEST_WAIT))
 }
 
+/// Parking alone would let later events pass this one. To go on in order, replay it and then resume the group.
 async fn give_up(hook: Delivery<Webhook>, failure: Failure) -> HandlerResult<Final> {
-    println!("{} is parked: {failure}", hook.url);
+    let endpoint = hook.meta().group().context("the webhook has no endpoint")?;
+    hook.meta().queue().pause_group(&WEBHOOKS, endpoint).await?;
+    println!("{endpoint} is paused: {failure}");
     Ok(Final::Park)
 }
 
-/// Which receiver was called, and when.
-type Calls = Arc<Mutex<Vec<(String, Instant)>>>;
-
-async fn receive(State(calls): State<Calls>, Path(name): Path<String>) -> Response {
-    let mut calls = calls.lock().unwrap();
-    let earlier = calls.iter().filter(|(called, _)| *called == name).count();
-    calls.push((name.clone(), Instant::now()));
-    match (name.as_str(), earlier) {
-        ("busy", 0) => (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "2")]).into_response(),
-        ("flaky", 0..2) => StatusCode::BAD_GATEWAY.into_response(),
-        ("gone", _) => StatusCode::GONE.into_response(),
-        _ => StatusCode::NO_CONTENT.into_response(),
-    }
-}
-
-async fn run(queue: &Queue) -> anyhow::Result<Calls> {
-    let calls = Calls::default();
-    let server =
-        serve::serve(Router::new().route("/{name}", post(receive)).with_state(calls.clone())).await?;
-
+async fn run(queue: &Queue, server: &str) -> anyhow::Result<()> {
     let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
     let route = WEBHOOKS
         .handle(move |hook| deliver(hook, http))
+        .ordered()
+        .group_rate(Rate::per_second(5))
         .timeout(Duration::from_secs(30))
         .retries(15)
         .retry_after(Backoff::exponential(Duration::from_millis(200), Duration::from_hours(1)))
         .on_final(give_up);
     let worker = queue.worker().route(route).start().await?;
 
-    let mut ids = Vec::new();
-    for receiver in ["busy", "flaky", "gone"] {
-        let hook = Webhook { url: format!("{server}/{receiver}"), event: serde_json::json!({ "paid": 17 }) };
-        ids.push(queue.send(&WEBHOOKS, &hook).await?.id);
-    }
-    for id in ids {
-        while queue.get(&WEBHOOKS, &id).await?.is_some() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+    for event in ["created", "paid", "shipped"] {
+        for endpoint in endpoints::NAMES {
+            let hook = Webhook { url: format!("{server}/{endpoint}"), event: event.into() };
+            queue.send(&WEBHOOKS, &hook).group(endpoint).await?;
         }
     }
+    while queue.groups(&WEBHOOKS, &PageRequest::default()).await?.items.iter().any(|group| !group.paused) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
     worker.shutdown().await;
-    Ok(calls)
+    Ok(())
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    run(&dq_examples::queue_from_arguments().await?).await?;
-    Ok(())
+    let server = endpoints::Endpoints::default().serve().await?;
+    run(&dq_examples::queue_from_arguments().await?, &server).await
 }
 
 #[cfg(test)]
 mod tests {
-    use dq_memory::{MemoryStore, PageRequest, Reason};
+    use std::time::Instant;
+
+    use dq_memory::{MemoryStore, Reason};
 
     use super::*;
 
     #[tokio::test]
-    async fn each_receiver_is_retried_as_it_deserves() -> anyhow::Result<()> {
-        let queue = Queue::new(MemoryStore::new());
-        let calls = run(&queue).await?.lock().unwrap().clone();
-        let times =
-            |name: &str| Vec::from_iter(calls.iter().filter(|call| call.0 == name).map(|call| call.1));
+    async fn each_endpoint_gets_its_events_in_order_and_at_its_pace() -> anyhow::Result<()> {
+        let (queue, endpoints) = (Queue::new(MemoryStore::new()), endpoints::Endpoints::default());
+        let start = Instant::now();
+        run(&queue, &endpoints.serve().await?).await?;
 
-        assert_eq!(["busy", "flaky", "gone"].map(|name| times(name).len()), [2, 3, 1]);
+        let events = |name| Vec::from_iter(endpoints.calls_to(name).into_iter().map(|call| call.0)).join(" ");
+        assert_eq!(events("steady"), "created paid shipped");
+        assert_eq!(events("busy"), "created created paid shipped");
+        assert_eq!(events("flaky"), "created created created paid shipped");
+        assert_eq!(events("gone"), "created");
+
+        // Two intervals, less the 20 ms of the default burst.
         assert!(
-            times("busy")[1] - times("busy")[0] >= Duration::from_secs(2),
-            "Retry-After was not honoured"
+            endpoints.calls_to("steady")[2].1 - start >= Duration::from_millis(380),
+            "the rate was exceeded"
         );
+        let busy = endpoints.calls_to("busy");
+        assert!(busy[1].1 - busy[0].1 >= Duration::from_secs(2), "Retry-After was not honoured");
 
         let parked = queue.parked(&WEBHOOKS, &PageRequest::default()).await?.items;
-        let gone = Failure::new(Reason::Permanent).with_error("the receiver answered 410 Gone");
+        let gone = Failure::new(Reason::Permanent).with_error("the endpoint answered 410 Gone");
         assert_eq!(Vec::from_iter(parked.into_iter().map(|parked| parked.failure)), [gone]);
+        assert_eq!(queue.stats(&WEBHOOKS).await?.due, 2);
         Ok(())
     }
 
