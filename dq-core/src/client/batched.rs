@@ -51,7 +51,7 @@ impl Batched for Put {
     const IN_FLIGHT: usize = 2;
 
     fn group(&self) -> Option<&Group> {
-        self.grouping.as_ref()?.group.as_ref()
+        Put::group(self)
     }
 
     fn bytes(&self) -> usize {

@@ -26,10 +26,11 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::batch::{Attempts, Batch, Entry, Waiter};
 use super::batched::Batched;
 use super::calls::{BETWEEN_REPEATS, Client};
 use crate::backend::Delays;
-use crate::store::{Group, MAX_BATCH, MAX_BATCH_BYTES, StoreError, TopicName};
+use crate::store::{Group, MAX_BATCH, StoreError, TopicName};
 use crate::yielding::yield_while_growing;
 
 /// It takes this many waiting entries for a second call to join the first, where two are allowed.
@@ -44,133 +45,6 @@ const LONGEST_LOCK_DELAY: Duration = Duration::from_millis(50);
 
 /// A call that takes longer gives up its turn, so that a shard that is down does not stop the others.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
-
-/// Whoever wants to know what became of an entry.
-pub(crate) trait Waiter<R: Batched>: Send + 'static {
-    fn finish(self, result: Result<Answered<R::Answer>, StoreError>);
-
-    /// Whether nothing is held up if the entry leaves a few milliseconds late.
-    fn can_wait(&self) -> bool {
-        false
-    }
-
-    /// Bytes that are already in the store, and that it has to move for this entry.
-    fn stored_bytes(&self) -> usize {
-        0
-    }
-
-    /// The store found the record locked, and the entry will be tried again.
-    fn met_a_lock(&self) {}
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Answered<A> {
-    /// Never "busy".
-    pub answer: A,
-    /// An earlier attempt got no answer, and may have been applied.
-    pub repeated: bool,
-}
-
-/// A request with its waiter.
-pub(crate) struct Entry<R, W> {
-    request: R,
-    ticket: Ticket<W>,
-}
-
-struct Ticket<W> {
-    waiter: W,
-    /// It is not sent, or sent again, after this.
-    deadline: Instant,
-    /// The batcher sets this when it is given the entry.
-    submitted: Instant,
-    attempts: Attempts,
-}
-
-/// What became of an entry's earlier calls.
-#[derive(Clone, Copy, PartialEq)]
-enum Attempts {
-    None,
-    NotApplied,
-    InDoubt,
-}
-
-impl<R: Batched, W: Waiter<R>> Entry<R, W> {
-    pub(crate) fn new(request: R, waiter: W, deadline: Instant) -> Self {
-        Self { request, ticket: Ticket { waiter, deadline, submitted: deadline, attempts: Attempts::None } }
-    }
-
-    fn fail(self, error: &StoreError) {
-        let in_doubt = self.ticket.attempts == Attempts::InDoubt;
-        self.ticket.waiter.finish(Err(if in_doubt { error.clone().in_doubt() } else { error.clone() }));
-    }
-}
-
-/// The entries of one call, with the requests side by side as the store wants them.
-struct Batch<R, W> {
-    requests: Vec<R>,
-    tickets: Vec<Ticket<W>>,
-}
-
-impl<R, W> FromIterator<Entry<R, W>> for Batch<R, W> {
-    fn from_iter<I: IntoIterator<Item = Entry<R, W>>>(entries: I) -> Self {
-        let (requests, tickets) = entries.into_iter().map(|entry| (entry.request, entry.ticket)).unzip();
-        Self { requests, tickets }
-    }
-}
-
-impl<R: Batched, W: Waiter<R>> Batch<R, W> {
-    /// Takes from the front of `waiting` what fits in one call, up to `most` entries.
-    fn take(waiting: &mut VecDeque<Entry<R, W>>, most: usize) -> Self {
-        let most = most.min(MAX_BATCH).min(waiting.len());
-        let (mut ids, mut bytes) = (HashSet::new(), 0);
-        let fitting = waiting.iter().take(most).enumerate().take_while(|(place, entry)| {
-            bytes += entry.request.bytes() + entry.ticket.waiter.stored_bytes();
-            let is_new = entry.request.shared_id().is_none_or(|id| {
-                ids.reserve(if *place == 0 { most } else { 0 });
-                ids.insert(id)
-            });
-            is_new && (*place == 0 || bytes <= MAX_BATCH_BYTES)
-        });
-        let count = fitting.count();
-        waiting.drain(..count).collect()
-    }
-
-    fn entries(self) -> impl DoubleEndedIterator<Item = Entry<R, W>> {
-        self.requests.into_iter().zip(self.tickets).map(|(request, ticket)| Entry { request, ticket })
-    }
-
-    fn split_off_half(&mut self) -> Self {
-        let half = self.requests.len() / 2;
-        Self { requests: self.requests.split_off(half), tickets: self.tickets.split_off(half) }
-    }
-
-    /// Gives `timeout` from `answered_at` to the entries that were then still waiting for their first call.
-    fn extend_deadlines(&mut self, answered_at: Instant, timeout: Duration) {
-        for ticket in &mut self.tickets {
-            if ticket.attempts == Attempts::None && ticket.submitted < answered_at {
-                ticket.deadline = ticket.deadline.max(answered_at + timeout);
-            }
-        }
-    }
-
-    fn note_attempt(&mut self, attempt: Attempts) {
-        for ticket in self.tickets.iter_mut().filter(|ticket| ticket.attempts != Attempts::InDoubt) {
-            ticket.attempts = attempt;
-        }
-    }
-
-    /// Fails the entries whose deadline is not after `time`.
-    fn expire(self, time: Instant, error: impl FnOnce() -> StoreError) -> Self {
-        if self.tickets.iter().all(|ticket| ticket.deadline > time) {
-            return self;
-        }
-        let (alive, expired): (Vec<_>, Vec<_>) =
-            self.entries().partition(|entry| entry.ticket.deadline > time);
-        let error = error();
-        expired.into_iter().for_each(|entry| entry.fail(&error));
-        alive.into_iter().collect()
-    }
-}
 
 /// Sends one topic's requests of one kind in batches. It has no task while it is idle.
 pub(crate) struct Batcher<R: Batched, W> {
@@ -242,7 +116,7 @@ impl<R: Batched, W: Waiter<R>> Backlog<R, W> {
     /// Whether a call should leave now. The entries before `unseen` are known to be able to wait.
     fn is_urgent(&self, unseen: usize) -> bool {
         self.waiting.len() >= MAX_BATCH
-            || !self.waiting.range(unseen..).all(|entry| entry.ticket.waiter.can_wait())
+            || !self.waiting.range(unseen..).all(|entry| entry.waiter().can_wait())
     }
 
     /// Returns entries to the front, ahead of newer ones.
@@ -292,8 +166,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
 
     pub(crate) fn submit(self: &Arc<Self>, entries: impl IntoIterator<Item = Entry<R, W>>) {
         let submitted = Instant::now();
-        let stamp = |entry: Entry<R, W>| Entry { ticket: Ticket { submitted, ..entry.ticket }, ..entry };
-        self.push(Which::Main, entries.into_iter().map(stamp));
+        self.push(Which::Main, entries.into_iter().map(|entry| entry.submitted_at(submitted)));
     }
 
     /// When the store last answered a call that this batcher's entries may have been waiting behind.
@@ -328,7 +201,7 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
     /// call is in flight at a time.
     pub(crate) fn oldest_unanswered(&self) -> Option<Instant> {
         let state = self.state.lock();
-        state.oldest_in_flight.or(state.main.waiting.front().map(|entry| entry.ticket.submitted))
+        state.oldest_in_flight.or(state.main.waiting.front().map(Entry::submitted))
     }
 
     /// Ends when a call does.
@@ -454,11 +327,10 @@ impl<R: Batched, W: Waiter<R>> Batcher<R, W> {
         let mut locked = Vec::new();
         for (entry, answer) in batch.entries().zip(answers) {
             if answer == R::BUSY {
-                entry.ticket.waiter.met_a_lock();
+                entry.waiter().met_a_lock();
                 locked.push(entry);
             } else {
-                let repeated = entry.ticket.attempts == Attempts::InDoubt;
-                entry.ticket.waiter.finish(Ok(Answered { answer, repeated }));
+                entry.answer(answer);
             }
         }
         if !locked.is_empty() {
@@ -511,8 +383,7 @@ impl<R: Batched, W: Waiter<R>> Sender<R, W> {
                 None
             };
             let Some(batch) = self.take_batch() else { return };
-            let can_wait =
-                which == Which::Main && batch.tickets.iter().all(|ticket| ticket.waiter.can_wait());
+            let can_wait = which == Which::Main && batch.can_wait();
             let (size, sent) = (batch.requests.len(), Instant::now());
 
             let mut sending = pin!(batcher.send(which, batch));
@@ -575,7 +446,7 @@ impl<R: Batched, W: Waiter<R>> Sender<R, W> {
         let batcher = self.batcher.clone();
         let mut state = batcher.state.lock();
         let backlog = state.backlog(self.which);
-        let oldest = backlog.waiting.front().map(|entry| entry.ticket.submitted);
+        let oldest = backlog.waiting.front().map(Entry::submitted);
         self.enter(backlog, oldest.map(|_| Phase::Busy));
         oldest?;
         let share = backlog.waiting.len().div_ceil(backlog.ready + 1).max(WORTH_A_SECOND_CALL);

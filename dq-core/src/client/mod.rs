@@ -4,6 +4,7 @@
 //! behind a bound on memory and a lock per id.
 
 mod absent;
+mod batch;
 mod batched;
 mod batcher;
 mod calls;
@@ -14,6 +15,7 @@ mod outage;
 mod outbox;
 
 pub(crate) use self::absent::AbsentStore;
-pub(crate) use self::batcher::{Answered, Batcher, Entry, Waiter};
+pub(crate) use self::batch::{Answered, Entry, Waiter};
+pub(crate) use self::batcher::Batcher;
 pub(crate) use self::calls::Client;
 pub(crate) use self::outbox::{Operation, Outbox, Outboxes, PendingPut, PreparedPut};

@@ -7,8 +7,9 @@ use parking_lot::RwLock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::Instant;
 
+use super::batch::{Answered, Entry, Waiter};
 use super::batched::Batched;
-use super::batcher::{Answered, Batcher, Entry, Waiter};
+use super::batcher::Batcher;
 use super::calls::Client;
 use super::id_locks::{IdGuard, IdLocks, Stalled};
 use crate::store::{Put, PutResult, Record, Remove, Removed, Shelf, StoreError, Timed};
@@ -60,6 +61,20 @@ impl Outboxes {
 
 type Requests<R> = Arc<Batcher<R, Caller<R>>>;
 
+/// Each kind has a batcher of its own, so that only sends with a group pay for keeping their order.
+#[derive(Clone, Copy, PartialEq)]
+enum SendKind {
+    Plain,
+    /// The order of these decides among equal due times.
+    Grouped,
+}
+
+impl SendKind {
+    fn of(request: &impl Batched) -> Self {
+        if request.group().is_some() { Self::Grouped } else { Self::Plain }
+    }
+}
+
 pub(crate) struct Outbox {
     pub meter: SendMeter,
     client: Arc<Client>,
@@ -67,7 +82,6 @@ pub(crate) struct Outbox {
     id_locks: Arc<IdLocks>,
     room: Arc<Semaphore>,
     puts: Requests<Put>,
-    /// Sends with a group, whose order decides among equal due times.
     grouped_puts: Requests<Put>,
     /// Apart from sends, since a full store refuses a call whole.
     puts_even_when_full: Requests<Put>,
@@ -93,13 +107,21 @@ impl Outbox {
 
     /// Submits puts together, so that they do not start a call each.
     pub(crate) fn submit(&self, puts: &mut Vec<PreparedPut>) {
-        let grouped: Vec<_> = puts.extract_if(.., |put| put.has_group).map(|put| put.entry).collect();
-        self.grouped_puts.submit(grouped);
-        self.puts.submit(puts.drain(..).map(|put| put.entry));
+        while let Some(kind) = puts.first().map(|put| put.kind) {
+            // Unlike `extract_if`, `drain` tells the batcher how much room it needs.
+            if puts.iter().all(|put| put.kind == kind) {
+                self.sends(kind).submit(puts.drain(..).map(|put| put.entry));
+            } else {
+                self.sends(kind).submit(puts.extract_if(.., |put| put.kind == kind).map(|put| put.entry));
+            }
+        }
     }
 
-    fn sends(&self, has_group: bool) -> &Requests<Put> {
-        if has_group { &self.grouped_puts } else { &self.puts }
+    fn sends(&self, kind: SendKind) -> &Requests<Put> {
+        match kind {
+            SendKind::Plain => &self.puts,
+            SendKind::Grouped => &self.grouped_puts,
+        }
     }
 
     /// `deadline`, or a whole timeout after the latest answer to a send if that is later.
@@ -142,13 +164,13 @@ async fn receive<R: Batched>(
 /// A put that has its id and its room, for [`Outbox::submit`].
 pub(crate) struct PreparedPut {
     entry: Entry<Put, Caller<Put>>,
-    has_group: bool,
+    kind: SendKind,
 }
 
 /// The answer that a [`PreparedPut`] will get.
 pub(crate) struct PendingPut {
     pub outbox: Arc<Outbox>,
-    has_group: bool,
+    kind: SendKind,
     receiver: Receiver<Put>,
     deadline: Instant,
 }
@@ -156,7 +178,7 @@ pub(crate) struct PendingPut {
 impl PendingPut {
     /// Also gives the outbox back, for its meter.
     pub(crate) async fn answer(self) -> Result<(PutResult, Arc<Outbox>), StoreError> {
-        Ok((receive(self.outbox.sends(self.has_group), self.receiver, self.deadline).await?, self.outbox))
+        Ok((receive(self.outbox.sends(self.kind), self.receiver, self.deadline).await?, self.outbox))
     }
 }
 
@@ -172,19 +194,19 @@ pub(crate) struct Operation {
 
 impl Operation {
     pub(crate) async fn put(&mut self, put: Put) -> Result<PutResult, StoreError> {
+        let kind = SendKind::of(&put);
         match put.even_when_full {
-            false if put.group().is_some() => self.call(put, |outbox| &outbox.grouped_puts).await,
-            false => self.call(put, |outbox| &outbox.puts).await,
+            false => self.call(put, move |outbox| outbox.sends(kind)).await,
             true => self.call(put, |outbox| &outbox.puts_even_when_full).await,
         }
     }
 
     /// Waits for room for a put that the caller will submit together with others.
     pub(crate) async fn prepare(mut self, put: Put) -> Result<(PreparedPut, PendingPut), StoreError> {
-        let has_group = put.group().is_some();
+        let kind = SendKind::of(&put);
         let (entry, receiver) = self.admit(put).await?;
-        let pending = PendingPut { outbox: self.outbox, has_group, receiver, deadline: self.deadline };
-        Ok((PreparedPut { entry, has_group }, pending))
+        let pending = PendingPut { outbox: self.outbox, kind, receiver, deadline: self.deadline };
+        Ok((PreparedPut { entry, kind }, pending))
     }
 
     pub(crate) async fn remove(&mut self, shelf: Shelf, remove: Remove) -> Result<Removed, StoreError> {
@@ -211,7 +233,7 @@ impl Operation {
     async fn call<R: Batched>(
         &mut self,
         request: R,
-        batcher: fn(&Outbox) -> &Requests<R>,
+        batcher: impl FnOnce(&Outbox) -> &Requests<R>,
     ) -> Result<R::Answer, StoreError> {
         let (entry, receiver) = self.admit(request).await?;
         let batcher = batcher(&self.outbox);
@@ -226,7 +248,7 @@ impl Operation {
         &mut self,
         request: R,
     ) -> Result<(Entry<R, Caller<R>>, Receiver<R>), StoreError> {
-        let (puts, room) = (self.outbox.sends(request.group().is_some()), &self.outbox.room);
+        let (puts, room) = (self.outbox.sends(SendKind::of(&request)), &self.outbox.room);
         let kib = u32::try_from(request.bytes() >> 10).unwrap_or(ROOM_KIB).clamp(1, ROOM_KIB);
         let room = match room.clone().try_acquire_many_owned(kib) {
             Ok(room) => Some(room),

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Grouping, Id, Stamp, Timestamp, Version, When};
+use super::{Group, Grouping, Id, Stamp, Timestamp, Version, When};
 
 /// One record to write.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +40,11 @@ impl Put {
             even_when_full: false,
             grouping: None,
         }
+    }
+
+    /// The record's group.
+    pub fn group(&self) -> Option<&Group> {
+        self.grouping.as_ref()?.group.as_ref()
     }
 
     /// Sets the state.

@@ -2,8 +2,8 @@ use futures::future::BoxFuture;
 use tokio::time::sleep_until;
 
 use super::*;
-use crate::client::AbsentStore;
-use crate::store::{Id, Reply, Store, Timed, Timestamp};
+use crate::client::{AbsentStore, Answered};
+use crate::store::{Id, MAX_BATCH_BYTES, Reply, Store, Timed, Timestamp};
 
 const ROUND_TRIP: Duration = Duration::from_millis(10);
 const TIMEOUT: Duration = Duration::from_secs(5);
