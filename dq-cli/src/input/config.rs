@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use dq_core::Settings;
 use serde::de::value::{MapAccessDeserializer, StringDeserializer};
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error as _, MapAccess, Visitor};
 
 use crate::exit::Misuse;
 
@@ -99,6 +99,11 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutTarget<'_, A> {
             let field = match key.as_str() {
                 "url" => &mut self.config.url,
                 "namespace" => &mut self.config.namespace,
+                "ordered" | "group_concurrency" | "group_rate" | "total_concurrency" | "total_rate" => {
+                    return Err(A::Error::custom(format_args!(
+                        "`{key}` is a limit of one topic; put it under `topics`"
+                    )));
+                }
                 _ => return seed.deserialize(StringDeserializer::new(key)).map(Some),
             };
             // A value that a template left blank is refused later, rather than lead to some other queue.

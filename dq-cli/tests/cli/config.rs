@@ -67,6 +67,10 @@ fn a_bad_file_is_refused_with_the_cause() {
         ("b.toml", "retries = 1\nlease = 30", "line 2"),
         ("b.yaml", "retries: 1\nlease: 30", "line 2"),
         ("c.yaml", "concurrency: 0", "concurrency"),
+        ("e.yaml", "ordered: true", "under `topics`"),
+        ("e.toml", "total_rate = \"5/s\"", "under `topics`"),
+        ("f.yaml", "topics: { t: { group_rate: 5 } }", "needs a unit"),
+        ("f.toml", "[topics.t]\ntotal_concurrency = 0", "total_concurrency"),
         ("d.ini", "", ".toml"),
     ] {
         dq.write(name, text);
