@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Hint, Id, Namespace, NodeEntry, NodeUpdate, Page, PageRequest,
-    Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest,
-    TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, GroupState, Hint, Id, LimitsUpdate, Namespace, NodeEntry,
+    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
+    Shelf, Stats, StatsRequest, StoredLimits, TopicName, async_trait,
 };
 use dq_core::{Result, Store, StoreError};
 
@@ -87,7 +87,7 @@ impl Store for RedisStore {
 
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
         match request.limit {
-            0 => self.calls.look(topic, &request.node).await,
+            0 => self.calls.look(topic, request).await,
             _ => self.calls.claim(topic, request).await,
         }
     }
@@ -124,12 +124,20 @@ impl Store for RedisStore {
         self.calls.nodes(topic, update).await
     }
 
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        self.calls.limits(topic, update).await
+    }
+
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        self.calls.groups(topic, page).await
+    }
+
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
         self.hints.watch(topic)
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_hints().with_pipelining()
+        Capabilities::default().with_hints().with_pipelining().with_groups()
     }
 }
 

@@ -27,7 +27,7 @@ impl Calls {
         let (namespace, version) = (self.keys.namespace(), version.chars().take(20).collect::<String>());
         StoreError::refused(format!(
             "the namespace {namespace:?} or this topic has layout version {}, which is newer than the version \
-             {VERSION} that this dq-redis knows; upgrade dq-redis",
+             {VERSION} that this dq-redis knows, or 2 for a topic with groups; upgrade dq-redis",
             version.escape_debug(),
         ))
     }
@@ -62,7 +62,8 @@ impl Calls {
         let mut command = script::TOPICS.command();
         command.arg(1).arg(&self.keys.topics).arg(start).arg(limit + 1);
 
-        let reply = script::TOPICS.run(&self.router, Slot::of(&self.keys.topics), &command).await?;
+        let reply =
+            script::TOPICS.run(&self.router, Slot::of(&self.keys.topics), Lane::Bulk, &command).await?;
         let (now, names): (u64, Vec<Blob>) = parse(reply)?;
         let next = (names.len() > limit).then(|| {
             Cursor::new(format!("{CURSOR_PREFIX}{}", String::from_utf8_lossy(names[limit - 1].bytes())))

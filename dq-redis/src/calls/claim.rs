@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use dq_core::StoreError;
 use dq_core::store::{
-    Claim, Claimed, Holder, Id, Lease, MAX_BATCH, NodeId, Reply, Scope, Timed, Timestamp, TopicName,
+    Claim, Claimed, Holder, Id, Lease, MAX_BATCH, Reply, Scope, Timed, Timestamp, TopicName,
 };
 
-use super::{Blob, Calls, delay_text, script};
+use super::{Blob, Calls, delay_text, script, variant_for};
 use crate::layout::{lease, record};
 
-type ClaimReply = (u64, Option<u64>, u64, Vec<Blob>, Vec<Blob>, Vec<u32>, u64);
+type ClaimReply = (u64, Option<u64>, u64, Vec<Blob>, Vec<Blob>, Vec<u32>, u64, Blob);
 
 impl Calls {
     pub(crate) async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
@@ -19,12 +19,12 @@ impl Calls {
             Scope::Assigned => "assigned",
             _ => return Err(StoreError::unsupported("this scope")),
         };
-        let mut call = self.call(&script::CLAIM, topic);
+        let mut call = self.call_with(&script::CLAIM, variant_for(request.expects_limits), topic, None);
         call.command.arg(request.node.as_str()).arg(&lease::token_text(request.token));
         call.command.arg(request.limit.min(MAX_BATCH)).arg(request.max_bytes);
-        call.command.arg(delay_text(request.lease)).arg(scope);
+        call.command.arg(delay_text(request.lease)).arg(scope).arg(expectation(request));
 
-        let (now, next, end, ids, stored, claims, vanished): ClaimReply = self.run(call).await?;
+        let (now, next, end, ids, stored, claims, vanished, limits): ClaimReply = self.run(call).await?;
         if vanished > 0 {
             tracing::warn!(%topic, count = vanished, "leases vanished from Redis; their messages run again");
         }
@@ -35,25 +35,34 @@ impl Calls {
         for ((id, stored), claims) in ids.iter().zip(stored).zip(claims) {
             let Some(id) = id.name(Id::stored) else { continue };
             let mut record = record::unpack(id, stored.0, this_millisecond);
-            (record.claims, record.lease) = (claims, Some(lease.clone()));
+            (record.claims, record.lease) = (record.claims.saturating_add(claims), Some(lease.clone()));
             records.push(record);
         }
         let now = Timestamp::from_micros(now);
         let next = next.map(|next| Timestamp::from_millis(next).max(now));
-        Ok(Timed::new(now, Claimed::new(records, next)))
+        Ok(Timed::new(now, with_limits(Claimed::new(records, next), &limits)))
     }
 
     /// A claim of zero. Workers make one regularly, so it also checks the index for missing entries.
-    pub(crate) async fn look(self: &Arc<Self>, topic: &TopicName, node: &NodeId) -> Reply<Claimed> {
-        let mut call = self.call(&script::LOOK, topic);
-        call.command.arg(node.as_str());
-        let (now, next, unindexed): (u64, Option<u64>, i64) = self.run(call).await?;
+    pub(crate) async fn look(self: &Arc<Self>, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
+        let mut call = self.call_with(&script::LOOK, variant_for(request.expects_limits), topic, None);
+        call.command.arg(request.node.as_str()).arg(expectation(request));
+        let (now, next, unindexed, limits): (u64, Option<u64>, i64, Blob) = self.run(call).await?;
         if unindexed > 0 {
             self.start_repair(topic, unindexed);
         }
         Ok(Timed::new(
             Timestamp::from_micros(now),
-            Claimed::new(Vec::new(), next.map(Timestamp::from_millis)),
+            with_limits(Claimed::new(Vec::new(), next.map(Timestamp::from_millis)), &limits),
         ))
     }
+}
+
+fn expectation(request: &Claim) -> Option<&'static str> {
+    request.expects_limits.then_some("expects")
+}
+
+fn with_limits(mut claimed: Claimed, limits: &Blob) -> Claimed {
+    (claimed.has_limits, claimed.lacks_limits) = (limits.bytes() == b"has", limits.bytes() == b"lacks");
+    claimed
 }

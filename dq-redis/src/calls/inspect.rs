@@ -56,7 +56,8 @@ fn to_record((id, stored, _, score, lease): Row) -> Option<Record> {
     let score = Timestamp::from_millis(score as u64);
     let mut record = record::unpack(id.name(Id::stored)?, stored.0, score);
     if let Some((holder, claims)) = lease::parse(lease.bytes()) {
-        (record.claims, record.lease) = (claims, Some(Lease::new(holder, score)));
+        (record.claims, record.lease) =
+            (record.claims.saturating_add(claims), Some(Lease::new(holder, score)));
     }
     Some(record)
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod claim;
+mod groups;
 mod inspect;
 mod nodes;
 mod put;
@@ -15,11 +16,11 @@ use std::time::Duration;
 
 use dq_core::StoreError;
 use dq_core::store::{Fence, MAX_BATCH, Pass, Shelf, Timestamp, TopicName, Version, When};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use redis::{Cmd, FromRedisValue, Value};
 
-use self::script::Script;
-use crate::layout::{Keys, lease};
+use self::script::{Script, copy_arguments};
+use crate::layout::{Keys, Variant, lease};
 use crate::net::{Failure, Router, Slot};
 
 /// A namespace on a deployment.
@@ -29,38 +30,76 @@ pub(crate) struct Calls {
     pub(crate) fence: Fence,
     /// The topics whose index is being repaired.
     repairing: Mutex<HashSet<TopicName>>,
+    /// The topics that have refused a plain script. An entry that no longer holds only costs time.
+    with_groups: RwLock<HashSet<TopicName>>,
 }
 
 /// A script on a topic, ready for its own arguments.
 struct Call<'a> {
     script: &'static Script,
+    variant: Variant,
     topic: &'a TopicName,
+    pass: Option<Pass>,
     command: Cmd,
 }
 
 impl Calls {
     pub(crate) fn new(router: Router, keys: Keys) -> Self {
-        Self { router, keys, fence: Fence::new(), repairing: Mutex::default() }
+        Self {
+            router,
+            keys,
+            fence: Fence::new(),
+            repairing: Mutex::default(),
+            with_groups: RwLock::default(),
+        }
     }
 
     fn call<'a>(&self, script: &'static Script, topic: &'a TopicName) -> Call<'a> {
-        self.call_with(script, topic, None)
+        self.call_with(script, Variant::Plain, topic, None)
     }
 
-    fn call_with<'a>(&self, script: &'static Script, topic: &'a TopicName, pass: Option<Pass>) -> Call<'a> {
-        let mut command = script.command();
-        self.keys.write_preamble(topic, pass, &mut command);
-        Call { script, topic, command }
+    /// `least` is the variant that the request needs, whatever the topic.
+    fn call_with<'a>(
+        &self,
+        script: &'static Script,
+        least: Variant,
+        topic: &'a TopicName,
+        pass: Option<Pass>,
+    ) -> Call<'a> {
+        let wanted = if self.with_groups.read().contains(topic) { Variant::WithGroups } else { least };
+        let (variant, source) = script.variant(wanted);
+        let mut command = source.command();
+        self.keys.write_preamble(topic, variant, pass, &mut command);
+        Call { script, variant, topic, pass, command }
     }
 
-    async fn run<T: FromRedisValue>(&self, call: Call<'_>) -> Result<T, StoreError> {
-        let slot = Slot::of(call.topic.as_str());
-        let mut reply = call.script.run(&self.router, slot, &call.command).await;
-        if reply.as_ref().is_err_and(|failure| failure.reply("DQUNLISTED").is_some()) {
-            self.enlist(call.topic).await?;
-            reply = call.script.run(&self.router, slot, &call.command).await;
+    async fn run<T: FromRedisValue>(&self, mut call: Call<'_>) -> Result<T, StoreError> {
+        let mut has_enlisted = false;
+        loop {
+            match self.send(&call).await {
+                Err(failure) if failure.reply("DQUNLISTED").is_some() && !has_enlisted => {
+                    self.enlist(call.topic).await?;
+                    has_enlisted = true;
+                }
+                Err(failure) if failure.reply("DQGROUPS").is_some() && call.variant == Variant::Plain => {
+                    call = self.again_with_groups(&call);
+                }
+                reply => return parse(reply.map_err(|failure| self.explain(failure))?),
+            }
         }
-        parse(reply.map_err(|failure| self.explain(failure))?)
+    }
+
+    async fn send(&self, call: &Call<'_>) -> Result<Value, Failure> {
+        let (_, source) = call.script.variant(call.variant);
+        source.run(&self.router, Slot::of(call.topic.as_str()), call.script.lane, &call.command).await
+    }
+
+    /// Both variants of a script read the same arguments.
+    fn again_with_groups<'a>(&self, refused: &Call<'a>) -> Call<'a> {
+        self.with_groups.write().insert(refused.topic.clone());
+        let mut call = self.call_with(refused.script, Variant::WithGroups, refused.topic, refused.pass);
+        copy_arguments(&refused.command, Keys::plain_preamble_length(refused.pass), &mut call.command);
+        call
     }
 
     fn explain(&self, failure: Failure) -> StoreError {
@@ -76,6 +115,10 @@ impl Calls {
             failure.into()
         }
     }
+}
+
+fn variant_for(needs_groups: bool) -> Variant {
+    if needs_groups { Variant::WithGroups } else { Variant::Plain }
 }
 
 fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {

@@ -3,13 +3,14 @@
 use dq_core::StoreError;
 use dq_core::store::{Condition, Pass, Put, PutResult, Reply, Timed, Timestamp, TopicName};
 
-use super::{Calls, at_position, check_batch, nonsense, script, time_text, version_bytes};
+use super::{Calls, at_position, check_batch, nonsense, script, time_text, variant_for, version_bytes};
 use crate::layout::record;
 
 impl Calls {
     pub(crate) async fn put(&self, topic: &TopicName, puts: &[Put], pass: Pass) -> Reply<Vec<PutResult>> {
         check_batch(puts.len())?;
-        let mut call = self.call_with(&script::PUT, topic, Some(pass));
+        let variant = variant_for(puts.iter().any(|put| put.grouping.is_some()));
+        let mut call = self.call_with(&script::PUT, variant, topic, Some(pass));
         let is_forced = puts.iter().all(|put| put.even_when_full);
         call.command.arg(if is_forced { "force" } else { "" }).arg(puts.len());
         for put in puts {
@@ -20,7 +21,7 @@ impl Calls {
             let time = time_text(same_time[0].due);
             for put in same_time {
                 packed.clear();
-                record::pack(put, &mut packed);
+                record::pack(put, &mut packed)?;
                 call.command.arg(&time).arg(&packed);
             }
         }

@@ -3,6 +3,7 @@
 use dq_core::store::{Pass, Remove, Removed, Reply, Shelf, Timed, Timestamp, TopicName};
 
 use super::{Calls, check_batch, script, shelf_text, version_bytes};
+use crate::layout::Variant;
 
 impl Calls {
     pub(crate) async fn remove(
@@ -13,7 +14,7 @@ impl Calls {
         pass: Pass,
     ) -> Reply<Vec<Removed>> {
         check_batch(all.len())?;
-        let mut call = self.call_with(&script::REMOVE, topic, Some(pass));
+        let mut call = self.call_with(&script::REMOVE, Variant::Plain, topic, Some(pass));
         call.command.arg(shelf_text(shelf)?);
         for remove in all {
             call.command.arg(remove.id.as_str()).arg(remove.version.map(version_bytes).unwrap_or_default());

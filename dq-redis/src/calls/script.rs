@@ -4,64 +4,110 @@ use std::sync::OnceLock;
 
 use redis::{Arg, Cmd, Value};
 
+use crate::layout::Variant;
 use crate::net::{Failure, Lane, Router, Slot};
 
-/// Joins files from `lua/` into a script that travels on the given lane.
-macro_rules! script {
-    ($lane:ident: $($file:literal),+) => {
-        Script {
-            lane: Lane::$lane,
-            source: concat!($(include_str!(concat!("../lua/", $file, ".lua"))),+),
+/// Joins files from `lua/` into a variant's source.
+macro_rules! source {
+    ($start:expr; $($file:literal),*) => {
+        Source {
+            text: concat!($start, $(include_str!(concat!("../lua/", $file, ".lua"))),*),
             hash: OnceLock::new(),
         }
     };
 }
 
-pub(super) static CLAIM: Script = script!(Work: "lib/prelude", "lib/record", "lib/lease", "claim");
-pub(super) static LOOK: Script = script!(Work: "lib/prelude", "lib/lease", "look");
+/// A script on a topic, which travels on the given lane. Its variant with groups has all that is common to those before
+/// the files that are named. It may have no plain variant.
+macro_rules! script {
+    ($lane:ident: $(plain [$($plain:literal),+])? groups [$($groups:literal),+]) => {
+        Script {
+            lane: Lane::$lane,
+            plain: script!(@plain $($($plain),+)?),
+            with_groups: source!("local with_groups = true\n"; "lib/prelude", "lib/record", "lib/lease", "lib/hint",
+                "groups/gates", "groups/turns", "groups/lines", $($groups),+),
+        }
+    };
+    (@plain) => { None };
+    (@plain $($file:literal),+) => { Some(source!("local with_groups = false\n"; "lib/prelude", $($file),+)) };
+}
+
+pub(super) static CLAIM: Script = script!(Work:
+    plain ["lib/record", "lib/lease", "lib/grant", "claim"]
+    groups ["lib/grant", "groups/upkeep", "groups/choose", "groups/claim"]);
+pub(super) static LOOK: Script =
+    script!(Work: plain ["lib/lease", "look"] groups ["groups/upkeep", "groups/look"]);
 pub(super) static SETTLE: Script =
-    script!(Work: "lib/prelude", "lib/record", "lib/lease", "lib/hint", "settle");
-pub(super) static NODES: Script = script!(Work: "lib/prelude", "nodes");
-pub(super) static PUT: Script =
-    script!(Bulk: "lib/prelude", "lib/record", "lib/lease", "lib/hint", "lib/fence", "put");
+    script!(Work: plain ["lib/record", "lib/lease", "lib/hint", "settle"] groups ["groups/terms", "settle"]);
+pub(super) static NODES: Script = script!(Work: plain ["nodes"] groups ["nodes"]);
+pub(super) static PUT: Script = script!(Bulk: plain ["lib/record", "lib/lease", "lib/hint", "lib/fence", "put"] groups ["lib/fence", "put"]);
 pub(super) static REMOVE: Script =
-    script!(Bulk: "lib/prelude", "lib/record", "lib/lease", "lib/fence", "remove");
-pub(super) static GET: Script = script!(Bulk: "lib/prelude", "get");
-pub(super) static LIST: Script = script!(Bulk: "lib/prelude", "lib/record", "list");
-pub(super) static STATS: Script = script!(Bulk: "lib/prelude", "lib/record", "stats");
-pub(super) static PAUSE: Script = script!(Bulk: "lib/prelude", "lib/hint", "pause");
-pub(super) static REINDEX: Script = script!(Bulk: "lib/prelude", "lib/record", "lib/hint", "reindex");
-pub(super) static TOPICS: Script = script!(Bulk: "topics");
+    script!(Bulk: plain ["lib/record", "lib/lease", "lib/fence", "remove"] groups ["lib/fence", "remove"]);
+pub(super) static GET: Script = script!(Bulk: plain ["get"] groups ["get"]);
+pub(super) static LIST: Script =
+    script!(Bulk: plain ["lib/record", "lib/order", "list"] groups ["lib/order", "list"]);
+pub(super) static STATS: Script = script!(Bulk: plain ["lib/record", "stats"] groups ["stats"]);
+pub(super) static PAUSE: Script = script!(Bulk: plain ["lib/hint", "pause"] groups ["pause"]);
+pub(super) static REINDEX: Script = script!(Bulk: groups ["reindex"]);
+pub(super) static LIMITS: Script = script!(Bulk: groups ["groups/upkeep", "groups/limits"]);
+pub(super) static GROUPS: Script = script!(Bulk: groups ["lib/order", "groups/list"]);
+pub(super) static TOPICS: Source = source!(""; "topics");
 
 pub(super) struct Script {
-    lane: Lane,
-    source: &'static str,
-    hash: OnceLock<String>,
+    pub(super) lane: Lane,
+    plain: Option<Source>,
+    with_groups: Source,
 }
 
 impl Script {
+    /// The variant that is wanted, or else the one that there is.
+    pub(super) fn variant(&self, wanted: Variant) -> (Variant, &Source) {
+        match (&self.plain, wanted) {
+            (Some(plain), Variant::Plain) => (wanted, plain),
+            _ => (Variant::WithGroups, &self.with_groups),
+        }
+    }
+}
+
+pub(super) struct Source {
+    text: &'static str,
+    hash: OnceLock<String>,
+}
+
+impl Source {
     /// The start of a command that runs this script by its hash.
     pub(super) fn command(&self) -> Cmd {
-        let hash = self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().to_owned());
+        let hash = self.hash.get_or_init(|| redis::Script::new(self.text).get_hash().to_owned());
         let mut command = Cmd::with_capacity(32, 1024);
         command.arg("EVALSHA").arg(hash);
         command
     }
 
     /// Sends a [`command`](Self::command), and the source too if the server has yet to learn it.
-    pub(super) async fn run(&self, router: &Router, slot: Slot, command: &Cmd) -> Result<Value, Failure> {
-        match router.send(slot, self.lane, command).await {
+    pub(super) async fn run(
+        &self,
+        router: &Router,
+        slot: Slot,
+        lane: Lane,
+        command: &Cmd,
+    ) -> Result<Value, Failure> {
+        match router.send(slot, lane, command).await {
             Err(failure) if failure.reply("NOSCRIPT").is_some() => {
                 let mut with_source = redis::cmd("EVAL");
-                with_source.arg(self.source);
-                for argument in command.args_iter().skip(2) {
-                    if let Arg::Simple(bytes) = argument {
-                        with_source.arg(bytes);
-                    }
-                }
-                router.send(slot, self.lane, &with_source).await
+                with_source.arg(self.text);
+                copy_arguments(command, 0, &mut with_source);
+                router.send(slot, lane, &with_source).await
             }
             reply => reply,
+        }
+    }
+}
+
+/// Appends what follows a [`command`](Source::command)'s start and `skipped` more arguments.
+pub(super) fn copy_arguments(from: &Cmd, skipped: usize, to: &mut Cmd) {
+    for argument in from.args_iter().skip(2 + skipped) {
+        if let Arg::Simple(bytes) = argument {
+            to.arg(bytes);
         }
     }
 }

@@ -1,32 +1,49 @@
 //! `settle`.
 
 use dq_core::StoreError;
-use dq_core::store::{Action, Reply, Settled, Settlement, Timed, Timestamp, TopicName};
+use dq_core::store::{
+    Action, Group, Reply, Settled, Settlement, Terms, Throttle, Timed, Timestamp, TopicName,
+};
 use redis::Cmd;
 
-use super::{Calls, at_position, check_batch, delay_text, script, time_text};
+use super::{Calls, at_position, check_batch, delay_text, script, time_text, variant_for};
 use crate::layout::lease;
 
 impl Calls {
     pub(crate) async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
         check_batch(all.len())?;
-        let mut call = self.call(&script::SETTLE, topic);
+        let has_terms = all.iter().any(|settlement| settlement.terms.is_some());
+        let mut call = self.call_with(&script::SETTLE, variant_for(has_terms), topic, None);
         call.command.arg(all.len());
         for settlement in all {
             call.command.arg(settlement.id.as_str());
         }
         let tokens: Vec<_> = all.iter().map(|settlement| lease::token_text(settlement.token)).collect();
         call.command.arg(tokens.as_flattened());
-        for (position, settlement) in (1usize..).zip(all) {
-            if settlement.action != Action::Remove || settlement.park.is_some() {
-                write_details(call.command.arg(position), settlement)?;
+        call.command.arg(if has_terms { "terms" } else { "" });
+        let no_terms = Terms::default();
+        let terms_of = |position: usize| all[position].terms.as_deref().unwrap_or(&no_terms);
+        for position in (0..all.len()).filter(|_| has_terms) {
+            call.command.arg(terms_of(position).group.as_ref().map_or("", Group::as_str));
+        }
+        for (position, settlement) in all.iter().enumerate() {
+            let terms = terms_of(position);
+            let is_plain_removal = settlement.action == Action::Remove
+                && settlement.park.is_none()
+                && (terms.throttle, terms.refund) == (None, None);
+            if !is_plain_removal {
+                write_details(call.command.arg(position + 1), settlement)?;
+                if has_terms {
+                    write_terms(&mut call.command, terms)?;
+                }
             }
         }
 
-        let (now, stale): (u64, Vec<usize>) = self.run(call).await?;
+        let (now, stale): (u64, Vec<isize>) = self.run(call).await?;
         let mut results = vec![Settled::Applied; all.len()];
         for position in stale {
-            *at_position(&mut results, position)? = Settled::Stale;
+            *at_position(&mut results, position.unsigned_abs())? =
+                if position < 0 { Settled::PermitOnly } else { Settled::Stale };
         }
         Ok(Timed::new(Timestamp::from_micros(now), results))
     }
@@ -45,5 +62,17 @@ fn write_details(command: &mut Cmd, settlement: &Settlement) -> Result<(), Store
         Some(copy) => command.arg(copy.key.as_str()).arg(&copy.stamp.0.to_be_bytes()).arg(&copy.state[..]),
         None => command.arg("").arg("").arg(""),
     };
+    Ok(())
+}
+
+fn write_terms(command: &mut Cmd, terms: &Terms) -> Result<(), StoreError> {
+    command.arg(if terms.is_same_delivery { "same" } else { "" });
+    match terms.throttle {
+        None => command.arg("").arg(""),
+        Some(Throttle::Group(delay)) => command.arg("group").arg(delay_text(delay)),
+        Some(Throttle::Topic(delay)) => command.arg("topic").arg(delay_text(delay)),
+        _ => return Err(StoreError::unsupported("this kind of throttle")),
+    };
+    command.arg(terms.refund.map(|claimed_at| claimed_at.as_micros().to_string()).unwrap_or_default());
     Ok(())
 }

@@ -3,9 +3,20 @@
 use dq_core::store::{Namespace, Pass, TopicName};
 use redis::Cmd;
 
+use super::groups;
+
 /// A topic's own keys, in the order in which `lua/lib/prelude.lua` names them.
 const TOPIC_KEYS: [&str; 10] =
     ["paused", "records", "due", "leases", "ends", "assigned", "parked", "parked-at", "nodes", "layout"];
+
+/// Which keys a script gets, and which topics it can work on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Variant {
+    /// It refuses a topic that has had a group, a priority, a limit or a throttle.
+    Plain,
+    /// It works on any topic, and costs more.
+    WithGroups,
+}
 
 /// Names within one namespace. A topic's keys and channel share the hash tag `{topic}`, and so a cluster slot.
 #[derive(Clone, Debug)]
@@ -40,9 +51,16 @@ impl Keys {
     }
 
     /// Appends the keys and the arguments that every script on a topic starts with, and those of `lua/lib/fence.lua`.
-    pub(crate) fn write_preamble(&self, topic: &TopicName, pass: Option<Pass>, command: &mut Cmd) {
+    pub(crate) fn write_preamble(
+        &self,
+        topic: &TopicName,
+        variant: Variant,
+        pass: Option<Pass>,
+        command: &mut Cmd,
+    ) {
+        let group_keys: &[&str] = if variant == Variant::WithGroups { &groups::KEYS } else { &[] };
         let fence = pass.map(|pass| format!("fence:{:016x}", pass.client));
-        command.arg(2 + TOPIC_KEYS.len() + fence.iter().len());
+        command.arg(2 + TOPIC_KEYS.len() + group_keys.len() + fence.iter().len());
         if !self.clustered {
             command.arg(&self.layout).arg(&self.topics);
         }
@@ -51,13 +69,19 @@ impl Keys {
         let stand_ins: &[&str] = if self.clustered { &["layout", "absent"] } else { &[] };
         let mut name = self.prefix(topic);
         let prefix = name.len();
-        let keys = stand_ins.iter().chain(&TOPIC_KEYS).copied().chain(fence.as_deref());
+        let keys = stand_ins.iter().chain(&TOPIC_KEYS).chain(group_keys).copied().chain(fence.as_deref());
         for suffix in keys.chain([self.channel_suffix.as_str()]) {
             name.replace_range(prefix.., suffix);
             command.arg(&name);
         }
         command.arg(topic.as_str()).arg(if self.clustered { "cluster" } else { "single" });
         command.arg(pass.map(|pass| pass.epoch));
+    }
+
+    /// How many arguments [`write_preamble`](Self::write_preamble) appends for [`Variant::Plain`].
+    pub(crate) fn plain_preamble_length(pass: Option<Pass>) -> usize {
+        let (count, namespace_keys, arguments) = (1, 2, 3);
+        count + namespace_keys + TOPIC_KEYS.len() + arguments + 2 * pass.iter().len()
     }
 
     fn prefix(&self, topic: &TopicName) -> String {

@@ -1,10 +1,12 @@
-//! The stored format, and nothing else. The scripts in `lua/lib` are its other reader and writer.
+//! The stored format, and nothing else. The scripts in `lua` are its other reader and writer.
 
+mod groups;
 mod keys;
 pub(crate) mod lease;
+pub(crate) mod limits;
 pub(crate) mod record;
 
-pub(crate) use self::keys::Keys;
+pub(crate) use self::keys::{Keys, Variant};
 
-/// The version of the format, as the layout keys hold it. `lua/lib/prelude.lua` checks for the same.
+/// The version of a namespace, and of a topic without groups. `lua/lib/prelude.lua` checks for the same.
 pub(crate) const VERSION: &str = "1";

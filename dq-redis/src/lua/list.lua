@@ -7,14 +7,6 @@ local live = shelf == 'live'
 local indexes = live and { [0] = DUE, ENDS } or { [0] = PARKED_AT }
 limit, last_index = tonumber(limit), tonumber(last_index or '')
 
--- Lua's own comparison follows the server's locale, and a sorted set's does not.
-local function sorts_after(a, b)
-  for i = 1, math.min(#a, #b) do
-    if byte(a, i) ~= byte(b, i) then return byte(a, i) > byte(b, i) end
-  end
-  return #a > #b
-end
-
 -- The last row may be gone by now and a million others may share its score, so its place is found by bisection.
 local function rank_after_last(index)
   local low, high = call('ZCOUNT', index, '-inf', '(' .. last_score), call('ZCOUNT', index, '-inf', last_score)
@@ -25,12 +17,35 @@ local function rank_after_last(index)
   return low
 end
 
+-- Pairs of an id and its score.
+local function read_index(index, is_resumed, count)
+  local rank = is_resumed and rank_after_last(index) or 0
+  return call('ZRANGE', index, rank, rank + count - 1, 'WITHSCORES')
+end
+
+local function merge(a, b)
+  local merged, i, j = {}, 1, 1
+  while a[i] or b[j] do
+    local is_b_first = not a[i]
+      or b[j] and (tonumber(b[j + 1]) < tonumber(a[i + 1]) or b[j + 1] == a[i + 1] and sorts_after(a[i], b[j]))
+    if is_b_first then
+      append(merged, b[j], b[j + 1])
+      j = j + 2
+    else
+      append(merged, a[i], a[i + 1])
+      i = i + 2
+    end
+  end
+  return merged
+end
+
 -- One row beyond the limit shows whether more follow.
 local ids, rows = {}, {}
 for number = last_index or 0, #indexes do
   if #ids > limit then break end
-  local rank = number == last_index and rank_after_last(indexes[number]) or 0
-  local found = call('ZRANGE', indexes[number], rank, rank + limit - #ids, 'WITHSCORES')
+  local is_resumed, count = number == last_index, limit + 1 - #ids
+  local found = read_index(indexes[number], is_resumed, count)
+  if with_groups and live and number == 0 then found = merge(found, read_index(LINED, is_resumed, count)) end
   for at = 1, #found, 2 do
     ids[#ids + 1], rows[#ids + 1] = found[at], { found[at], false, number, found[at + 1], false }
   end

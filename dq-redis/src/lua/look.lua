@@ -1,10 +1,10 @@
 -- A claim of zero. It writes nothing.
 -- Arguments: node.
--- Reply: the time, the next time, and how many more records there are than index entries.
+-- Reply: the time; the next time; how many more records there are than index entries; and what claim.lua says of limits.
 
 local node = ARGV[OWN]
 local unindexed = call('HLEN', RECORDS) - call('ZCARD', DUE) - call('ZCARD', ENDS)
-if paused then return { now_us, false, unindexed } end
+if paused then return { now_us, false, unindexed, '' } end
 
 local function first(index)
   return tonumber(call('ZRANGE', index, '0', '0', 'WITHSCORES')[2] or '') or math.huge
@@ -13,7 +13,7 @@ end
 local next_time, ends = first(DUE), first(ENDS)
 if ends <= now then
   next_time = math.min(next_time, ends)
-elseif call('ZLEXCOUNT', ASSIGNED, '[' .. assignment(node, now + 1), '(@' .. node .. '\n') > 0 then
+elseif has_assignments(node) then
   next_time = math.min(next_time, now)
 end
-return { now_us, next_time < math.huge and next_time, unindexed }
+return { now_us, next_time < math.huge and next_time, unindexed, '' }

@@ -7,6 +7,7 @@ if ARGV[OWN] == 'pause' then
   call('SET', PAUSED, '1')
 else
   call('DEL', PAUSED)
+  if with_groups then set_limit('throttled', '') end
   hint('look')
 end
 return now_us

@@ -35,18 +35,26 @@ local function contend(position, id, due, record)
   if condition == 'absent' then
     if old then return note(position, KEPT, old_due or now) end
   elseif condition then
-    local exists = old or lease or call('ZSCORE', DUE, id)
+    local exists = old or lease or call('ZSCORE', DUE, id) or with_groups and call('ZSCORE', LINED, id)
     if not exists or condition ~= version_of(old, token_of(lease)) then return note(position, CHANGED, 0) end
   end
   if not (old or lease) then return record end
 
   local outcome = lease and has_not_ended(call('ZSCORE', ENDS, id)) and REPLACED_RUNNING or REPLACED
   freed[#freed + 1], freed_leases[#freed + 1] = id, lease
+  if with_groups then take_out(id, old, lease) end
   note(position, outcome, due)
   return sub(record, 1, 6) .. string.char(byte(record, 7) + outcome) .. sub(record, 8)
 end
 
-local fields, members, length, earliest = {}, {}, 0, math.huge
+-- Gives a record a new place, unless it brings its own.
+local function add_to_line(id, due, record)
+  if byte(record, 31) == 0xFF then record = sub(record, 1, 24) .. new_place(due) .. sub(record, 39) end
+  join(id, due, sub(record, 24, 43 + byte(record, 43)))
+  return record
+end
+
+local fields, members, length, plain_length, earliest = {}, {}, 0, 0, math.huge
 local time, due, score, prefix
 for position = 1, count do
   local at = OWN + count + 2 * position
@@ -63,10 +71,15 @@ for position = 1, count do
   if prefix then record = prefix .. record end
   if olds[position] or leases[position] or conditions[position] then record = contend(position, id, due, record) end
   if record then
+    if with_groups and byte(record, 7) < SHORT then
+      record = add_to_line(id, due, record)
+    else
+      members[plain_length + 1], members[plain_length + 2] = score, id
+      plain_length = plain_length + 2
+      if due < earliest then earliest = due end
+    end
     fields[length + 1], fields[length + 2] = id, record
-    members[length + 1], members[length + 2] = score, id
     length = length + 2
-    if due < earliest then earliest = due end
   end
 end
 
@@ -74,10 +87,12 @@ if length > 0 then
   if not is_listed() then return redis.error_reply('DQUNLISTED topic') end
   if is_forced then proceed_when_full() end
   -- Otherwise this write comes first, so that a full server refuses the call whole.
-  call('ZADD', DUE, unpack(members))
   call('HSET', RECORDS, unpack(fields))
+  if with_groups then call_with('ZREM', DUE, freed) end
+  call_with('ZADD', DUE, members)
   release(freed, freed_leases)
   hint_due(earliest)
+  if with_groups then save() end
 end
 raise_fence()
 return { now_us, notes }

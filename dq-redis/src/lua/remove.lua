@@ -8,22 +8,26 @@ local ids = {}
 for at = OWN + 1, #ARGV, 2 do ids[#ids + 1] = ARGV[at] end
 local scores = call_with('ZMSCORE', index, ids)
 local ends = live and call_with('ZMSCORE', ENDS, ids) or {}
+local lined = with_groups and live and call_with('ZMSCORE', LINED, ids) or {}
 local leases = live and call_with('HMGET', LEASES, ids) or {}
 
 local results, deleted, deleted_leases = {}, {}, {}
 for i, id in ipairs(ids) do
   local version = ARGV[OWN + 2 * i]
-  local exists = scores[i] or ends[i] or call('HEXISTS', records, id) == 1
+  local exists = scores[i] or ends[i] or lined[i] or call('HEXISTS', records, id) == 1
   if exists and (version == '' or version == version_of(call('HGET', records, id), token_of(leases[i]))) then
     results[i] = has_not_ended(ends[i]) and 2 or 1
     deleted[#deleted + 1], deleted_leases[#deleted + 1] = id, leases[i]
+    if with_groups and live and not scores[i] then take_out(id, call('HGET', records, id), leases[i]) end
   else
     results[i] = 0
   end
 end
 
+-- A removal comes first, so that a full server takes the other writes too.
 call_with('HDEL', records, deleted)
 call_with('ZREM', index, deleted)
 if live then release(deleted, deleted_leases) end
+if with_groups then save() end
 raise_fence()
 return { now_us, results }

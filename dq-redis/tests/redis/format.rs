@@ -1,13 +1,14 @@
-//! The stored format. `layout-1.txt` is what released versions wrote, so it never changes.
+//! The stored format. The fixtures are what released versions wrote, so they never change.
 
 use std::time::Duration;
 
 use dq_harness::{RedisServer, eventually};
 use dq_redis::store::{
-    Action, Claim, Hint, Holder, Lease, NodeEntry, NodeUpdate, PageRequest, ParkedCopy, Put, PutResult,
-    Record, Remove, Scope, Shelf, Stamp, Timestamp, Token, TopicName, When,
+    Action, Claim, Count, Grouping, Hint, Holder, Lease, Limits, LimitsUpdate, NodeEntry, NodeUpdate,
+    Override, PageRequest, ParkedCopy, Place, Priority, Put, PutResult, Record, Remove, Scope, Shelf, Stamp,
+    Throttle, Timestamp, Token, TopicName, When,
 };
-use dq_redis::{RedisStore, Store};
+use dq_redis::{Rate, RedisStore, Store};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use redis::TypedCommands;
 
@@ -15,6 +16,7 @@ use crate::support::*;
 
 /// The commands that rebuild a namespace, one a line, with their words percent-encoded.
 const FIXTURE: &str = include_str!("../fixtures/layout-1.txt");
+const GROUPS_FIXTURE: &str = include_str!("../fixtures/layout-2.txt");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// Ends at the last possible time, whatever the clock says.
@@ -37,7 +39,7 @@ fn dump(server: &RedisServer) -> String {
             "hash" => (redis::cmd("HGETALL").arg(&key).take(), "HSET"),
             "zset" => (redis::cmd("ZRANGE").arg(&key).arg(&["0", "-1", "WITHSCORES"]).take(), "ZADD"),
             _ => {
-                lines.push(format!("SET {key} {}\n", redis.get(&key).unwrap().unwrap()));
+                lines.push(format!("SET {key} {}\n", escape(redis.get(&key).unwrap().unwrap().as_bytes())));
                 continue;
             }
         };
@@ -48,6 +50,16 @@ fn dump(server: &RedisServer) -> String {
     }
     lines.sort();
     lines.concat()
+}
+
+async fn restore(fixture: &str) -> (RedisServer, RedisStore) {
+    let (server, store) = private().await;
+    let mut redis = raw(&server);
+    for line in fixture.lines() {
+        let words: Vec<Vec<u8>> = line.split(' ').map(|word| percent_decode_str(word).collect()).collect();
+        redis::Cmd::new().arg(words).exec(&mut redis).unwrap();
+    }
+    (server, store)
 }
 
 fn message(name: &str, stamp: u64) -> Put {
@@ -93,13 +105,7 @@ async fn version_1_is_written() {
 
 #[tokio::test]
 async fn version_1_is_read() {
-    let server = RedisServer::start();
-    let mut redis = raw(&server);
-    for line in FIXTURE.lines() {
-        let words: Vec<Vec<u8>> = line.split(' ').map(|word| percent_decode_str(word).collect()).collect();
-        redis::Cmd::new().arg(words).exec(&mut redis).unwrap();
-    }
-    let store = connect(server.url()).await;
+    let (_server, store) = restore(FIXTURE).await;
 
     let expect = |name, stamp, state: &'static str, revision, claims, holder: Option<Holder>| {
         let mut record = Record::new(id(name), Stamp(stamp), PAST, message(name, stamp).body, state.into());
@@ -134,6 +140,77 @@ async fn version_1_is_read() {
     ack(&store, &live[6..]).await;
     let collect = Claim::new(node(), TOKEN, 10, HOUR).with_scope(Scope::Assigned);
     assert_eq!(ids(&store.claim(&topic(), &collect).await.unwrap().value.records), ["assigned"]);
+}
+
+fn fixture_limits() -> (Limits, Override) {
+    let mut limits = Limits::default();
+    (limits.ordered, limits.total_concurrency) = (true, Some(9));
+    (limits, Override::new(Some(2), Some(Rate::per_minute(100).burst(10))))
+}
+
+#[tokio::test]
+async fn version_2_is_written() {
+    let (server, store) = private().await;
+    let (limits, own) = fixture_limits();
+    update(&store, LimitsUpdate::Declare(limits)).await;
+    let names = ["assigned", "failed", "running", "running-next", "throttled"];
+    put(&store, &names.map(|name| in_group(&name[..1], message(name, 1)))).await;
+    let held = take(&store, FOREVER).await;
+    let mut throttled = settlement(&held[3], Action::Wait { due: When::At(PAST), state: "again".into() });
+    throttled.terms.as_mut().unwrap().throttle = Some(Throttle::Group(FOREVER));
+    let all = [
+        settlement(&held[0], Action::Assign { node: node(), lease: FOREVER, state: "handed".into() }),
+        settlement(&held[1], Action::Remove).with_park(ParkedCopy::new(id("copy"), Stamp(3), "why".into())),
+        throttled,
+    ];
+    let parked_at = store.settle(&topic(), &all).await.unwrap().now.round_up().as_millis();
+    put(&store, &[message("urgent", 2).with_grouping(Grouping::new(None, Priority::High))]).await;
+    update(&store, LimitsUpdate::Override(Some(group("paused")), own)).await;
+    update(&store, LimitsUpdate::Pause(group("paused"))).await;
+
+    let in_record = |millis: u64| escape(&millis.to_be_bytes()[2..]);
+    let written = dump(&server)
+        .replace(&parked_at.to_string(), &PAST.as_millis().to_string())
+        .replace(&in_record(parked_at), &in_record(PAST.as_millis()))
+        // Servers differ in how they print a large score.
+        .replace("2.5340230079999901e+17", "253402300799999000")
+        .replace("2.53402300799999e+17", "253402300799999000")
+        .replace("253402300799999008", "253402300799999000");
+    assert!(written == GROUPS_FIXTURE, "the format has changed to:\n{written}");
+}
+
+#[tokio::test]
+async fn version_2_is_read() {
+    let (_server, store) = restore(GROUPS_FIXTURE).await;
+    let (topic, page) = (topic(), PageRequest::default());
+    let stored = store.limits(&topic, &LimitsUpdate::Read(Some(group("paused")))).await.unwrap().value;
+    assert_eq!((stored.declared, stored.group_override), fixture_limits());
+    let groups = store.groups(&topic, &page).await.unwrap().value.items;
+    let [none, one] = [0, 1].map(Count::Exactly);
+    assert_eq!(
+        Vec::from_iter(groups.iter().map(|g| (
+            g.group.as_str(),
+            g.running,
+            g.due,
+            g.paused,
+            g.throttled_until
+        ))),
+        [
+            ("a", 1, none, false, None),
+            ("paused", 0, none, true, None),
+            ("r", 1, one, false, None),
+            ("t", 0, one, false, Some(Timestamp::MAX)),
+        ]
+    );
+    let copy = store.get(&topic, Shelf::Parked, &id("copy")).await.unwrap().value.unwrap();
+    let grouping = Grouping::new(Some(group("f")), Priority::Normal).unwrap();
+    assert_eq!(copy.grouping, Some(grouping.with_place(Some(Place::new(PAST, 2)))));
+    assert_eq!((copy.body, copy.state), (message("failed", 0).body, "why".into()));
+
+    assert_eq!(ids(&take(&store, HOUR).await), ["assigned", "urgent"]);
+    ack(&store, &[store.get(&topic, Shelf::Live, &id("running")).await.unwrap().value.unwrap()]).await;
+    update(&store, LimitsUpdate::Resume(group("t"))).await;
+    assert_eq!(ids(&take(&store, HOUR).await), ["running-next", "throttled"]);
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod connecting;
 mod damage;
 mod deployments;
 mod format;
+mod groups;
 mod hints;
 mod outages;
 mod scale;

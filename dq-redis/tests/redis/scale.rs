@@ -1,29 +1,9 @@
 //! Many or large records. The server's own counters show that each call's work is bounded.
 
-use dq_harness::RedisServer;
 use dq_redis::store::{PageRequest, Put, Remove, Shelf, Stamp, When};
-use dq_redis::{Queue, Raw, RedisStore, Sent, Store, Topic};
+use dq_redis::{Queue, Raw, Sent, Store, Topic};
 
 use crate::support::*;
-
-const MANY: usize = 20_000;
-
-async fn fill(store: &RedisStore, make: impl Fn(usize) -> Put) {
-    for batch in (0..MANY).map(make).collect::<Vec<_>>().chunks(1000) {
-        put(store, batch).await;
-    }
-}
-
-fn info(server: &RedisServer, field: &str) -> usize {
-    let info = server.cli(&["INFO"]);
-    info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.parse().ok()).unwrap()
-}
-
-/// Also counts the commands that the server ran meanwhile, inside scripts too.
-async fn counting<T>(server: &RedisServer, call: impl Future<Output = T>) -> (T, usize) {
-    let before = info(server, "total_commands_processed");
-    (call.await, info(server, "total_commands_processed") - before)
-}
 
 #[tokio::test]
 async fn leases_that_end_together_drain_in_bounded_calls() {

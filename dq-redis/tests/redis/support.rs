@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use dq_harness::{Proxy, RedisCluster, RedisServer, Sentinels, eventually};
 use dq_redis::store::{
-    Action, BoxStream, Claim, Hint, Id, NodeId, Put, PutResult, Record, Remove, Reply, Settled, Settlement,
-    Shelf, Stamp, Stats, StatsRequest, Timestamp, Token, TopicName, When,
+    Action, BoxStream, Claim, Group, Grouping, Hint, Id, Limits, LimitsUpdate, NodeId, Priority, Put,
+    PutResult, Record, Remove, Reply, Settled, Settlement, Shelf, Stamp, Stats, StatsRequest, Terms,
+    Timestamp, Token, TopicName, When,
 };
 use dq_redis::{RedisStore, RedisStoreBuilder, Store};
 use futures::StreamExt;
 
 pub(crate) const HOUR: Duration = Duration::from_hours(1);
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const MANY: usize = 20_000;
 pub(crate) const PAST: Timestamp = Timestamp::from_millis(1_000_000_000_000);
 
 pub(crate) fn topic() -> TopicName {
@@ -31,6 +33,24 @@ pub(crate) fn node() -> NodeId {
 /// A put that is due, with its id as its body.
 pub(crate) fn due(name: impl std::fmt::Display) -> Put {
     Put::new(id(&name), Stamp(7), When::At(PAST), name.to_string().into())
+}
+
+pub(crate) fn group(name: impl std::fmt::Display) -> Group {
+    Group::new(name).unwrap()
+}
+
+pub(crate) fn in_group(name: impl std::fmt::Display, put: Put) -> Put {
+    put.with_grouping(Grouping::new(Some(group(name)), Priority::Normal))
+}
+
+pub(crate) async fn update(store: &RedisStore, update: LimitsUpdate) {
+    store.limits(&topic(), &update).await.unwrap();
+}
+
+pub(crate) async fn declare(store: &RedisStore, change: impl FnOnce(&mut Limits)) {
+    let mut limits = Limits::default();
+    change(&mut limits);
+    update(store, LimitsUpdate::Declare(limits)).await;
 }
 
 pub(crate) fn cluster_url(addresses: &[String]) -> String {
@@ -71,6 +91,13 @@ pub(crate) async fn proxied() -> (RedisServer, Proxy, RedisStore) {
     (server, proxy, store)
 }
 
+/// Puts [`MANY`] records.
+pub(crate) async fn fill(store: &RedisStore, make: impl Fn(usize) -> Put) {
+    for batch in (0..MANY).map(make).collect::<Vec<_>>().chunks(1000) {
+        put(store, batch).await;
+    }
+}
+
 pub(crate) async fn put(store: &RedisStore, puts: &[Put]) -> Vec<PutResult> {
     store.put(&topic(), puts).await.unwrap().value
 }
@@ -93,7 +120,12 @@ pub(crate) async fn ack(store: &RedisStore, records: &[Record]) {
 }
 
 pub(crate) fn settlement(record: &Record, action: Action) -> Settlement {
-    Settlement::new(record.id.clone(), record.token().unwrap(), action)
+    let terms = record.grouping.as_ref().map(|grouping| {
+        let mut terms = Box::<Terms>::default();
+        terms.group.clone_from(&grouping.group);
+        terms
+    });
+    Settlement::new(record.id.clone(), record.token().unwrap(), action).with_terms(terms)
 }
 
 pub(crate) async fn settle(store: &RedisStore, all: &[Settlement]) {
@@ -114,6 +146,17 @@ pub(crate) fn keys(server: &RedisServer) -> Vec<String> {
     let mut keys: Vec<_> = server.cli(&["KEYS", "*"]).lines().map(str::to_owned).collect();
     keys.sort();
     keys
+}
+
+fn info(server: &RedisServer, field: &str) -> usize {
+    let info = server.cli(&["INFO"]);
+    info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.parse().ok()).unwrap()
+}
+
+/// Also counts the commands that the server ran meanwhile, inside scripts too.
+pub(crate) async fn counting<T>(server: &RedisServer, call: impl Future<Output = T>) -> (T, usize) {
+    let before = info(server, "total_commands_processed");
+    (call.await, info(server, "total_commands_processed") - before)
 }
 
 pub(crate) async fn wait_for(hints: &mut BoxStream<'static, Hint>, wanted: Hint) {

@@ -17,6 +17,10 @@ local function has_not_ended(ends)
   return ends and tonumber(ends) > now
 end
 
+local function has_assignments(node)
+  return call('ZLEXCOUNT', ASSIGNED, '[' .. assignment(node, now + 1), '(@' .. node .. '\n') > 0
+end
+
 -- Deletes the leases of `ids`. `leases` holds them by position, with false where there is none.
 local function release(ids, leases)
   local assignments = {}
