@@ -24,8 +24,8 @@ macro_rules! script {
         Script {
             lane: Lane::$lane,
             plain: script!(@plain $($($plain),+)?),
-            with_groups: source!("local with_groups = true\n"; "lib/prelude", "lib/record", "lib/lease", "lib/hint",
-                "groups/gates", "groups/turns", "groups/lines", $($groups),+),
+            with_groups: source!("local with_groups = true\n"; "lib/prelude", "groups/keys", "lib/record", "lib/lease",
+                "lib/hint", "groups/gates", "groups/turns", "groups/lines", $($groups),+),
         }
     };
     (@plain) => { None };
@@ -43,7 +43,7 @@ pub(super) static NODES: Script = script!(Work: plain ["nodes"] groups ["nodes"]
 pub(super) static PUT: Script = script!(Bulk: plain ["lib/record", "lib/lease", "lib/hint", "lib/fence", "put"] groups ["lib/fence", "put"]);
 pub(super) static REMOVE: Script =
     script!(Bulk: plain ["lib/record", "lib/lease", "lib/fence", "remove"] groups ["lib/fence", "remove"]);
-pub(super) static GET: Script = script!(Bulk: plain ["get"] groups ["get"]);
+pub(super) static GET: Script = script!(Bulk: plain ["lib/lease", "get"] groups ["get"]);
 pub(super) static LIST: Script =
     script!(Bulk: plain ["lib/record", "lib/order", "list"] groups ["lib/order", "list"]);
 pub(super) static STATS: Script = script!(Bulk: plain ["lib/record", "stats"] groups ["stats"]);

@@ -8,7 +8,8 @@
 //! | `lines` | group, a zero byte, priority, place, due time (6), id | 0, so that each line is a range in order |
 //! | `lined` | the id of each of those records | its due time |
 //! | `turns:high`, `turns:normal`, `turns:low` | group | when to look at that line, in microseconds |
-//! | `permits` | token in 16 hex digits, or 16 times `@` if assigned; group; a zero byte; id | its end |
+//! | `permits` | the id of each record whose lease has a permit. It is not in `ends` | the lease's end |
+//! | `orphans` | for the permit of a record that is gone: token in 16 hex digits, group, a zero byte, id | its end |
 //! | `groups` | group | its state |
 //! | `group-names` | each field of `groups` | 0 |
 //! | `idle` | groups whose state is only a spent rate or a throttle | when that runs out |
@@ -26,11 +27,12 @@
 //! | 4 | its own concurrency, or 0 |
 //! | the rest | its own rate, if it has one |
 
-/// The keys above, in the order in which `lua/groups/gates.lua` names them.
-pub(super) const KEYS: [&str; 10] = [
+/// The keys above, in the order in which `lua/groups/keys.lua` names them.
+pub(super) const KEYS: [&str; 11] = [
     "lines",
     "lined",
     "permits",
+    "orphans",
     "groups",
     "group-names",
     "idle",

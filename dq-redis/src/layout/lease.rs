@@ -1,4 +1,4 @@
-//! The text of a lease. Its end is the id's score in the topic's `ends`.
+//! The text of a lease. Its end is the id's score in the topic's `ends` or [`permits`](super::groups).
 //!
 //! - A claim's is its token in 16 hex digits, then a space and the number of claims if that is above one.
 //! - An assignment's is `@`, the node, a tab, and its end in 15 digits. That text followed by the id is its entry in

@@ -36,7 +36,8 @@ elseif taken > 0 then
   proceed_when_full()
 end
 local ends = after(length)
-local claims, vanished = grant(ids, leases, held, leftovers, token, format('%d', ends))
+add_ends(ENDS, ids, ends)
+local claims, vanished = grant(ids, leases, held, leftovers, token)
 
 local next_time = now
 if not full and taken < limit then

@@ -45,7 +45,7 @@ for number = last_index or 0, #indexes do
   if #ids > limit then break end
   local is_resumed, count = number == last_index, limit + 1 - #ids
   local found = read_index(indexes[number], is_resumed, count)
-  if with_groups and live and number == 0 then found = merge(found, read_index(LINED, is_resumed, count)) end
+  if with_groups and live then found = merge(found, read_index(number == 0 and LINED or PERMITS, is_resumed, count)) end
   for at = 1, #found, 2 do
     ids[#ids + 1], rows[#ids + 1] = found[at], { found[at], false, number, found[at + 1], false }
   end

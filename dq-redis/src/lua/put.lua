@@ -40,7 +40,7 @@ local function contend(position, id, due, record)
   end
   if not (old or lease) then return record end
 
-  local outcome = lease and has_not_ended(call('ZSCORE', ENDS, id)) and REPLACED_RUNNING or REPLACED
+  local outcome = lease and has_not_ended(lease_end(id)) and REPLACED_RUNNING or REPLACED
   freed[#freed + 1], freed_leases[#freed + 1] = id, lease
   if with_groups then take_out(id, old, lease) end
   note(position, outcome, due)

@@ -7,7 +7,7 @@ local function restore_to_line(id, due, grouping)
   local name = group_in(grouping)
   mark_topic()
   recheck(name, byte(grouping))
-  if name ~= '' and call('EXISTS', PERMITS) == 0 then group_of(name).permits = 0 end
+  if name ~= '' and call('EXISTS', PERMITS, ORPHANS, LEASES) == 0 then group_of(name).permits = 0 end
   if call('ZSCORE', LINED, id) and call('ZSCORE', LINES, entry_of(id, due, grouping)) then return false end
   join(id, due, grouping)
   return true
@@ -15,13 +15,12 @@ end
 
 -- Tells whether an entry was missing.
 local function restore(id, record)
-  if call('ZSCORE', DUE, id) or call('ZSCORE', ENDS, id) then return false end
+  if call('ZSCORE', DUE, id) or lease_end(id) then return false end
   proceed_when_full()
   local lease = call('HGET', LEASES, id)
   local due, _, _, _, _, grouping = parse(record)
   if lease then
-    local permit = permit_of(is_assignment(lease) and ASSIGNEE or token_of(lease), grouping and group_in(grouping) or '', id)
-    call('ZADD', ENDS, call('ZSCORE', PERMITS, permit) or now_score, id)
+    call('ZADD', is_in_line(grouping) and PERMITS or ENDS, now_score, id)
   elseif is_in_line(grouping) then
     return restore_to_line(id, due, grouping)
   elseif call('ZSCORE', LINED, id) then

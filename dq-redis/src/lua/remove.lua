@@ -8,17 +8,18 @@ local ids = {}
 for at = OWN + 1, #ARGV, 2 do ids[#ids + 1] = ARGV[at] end
 local scores = call_with('ZMSCORE', index, ids)
 local ends = live and call_with('ZMSCORE', ENDS, ids) or {}
-local lined = with_groups and live and call_with('ZMSCORE', LINED, ids) or {}
 local leases = live and call_with('HMGET', LEASES, ids) or {}
 
 local results, deleted, deleted_leases = {}, {}, {}
 for i, id in ipairs(ids) do
   local version = ARGV[OWN + 2 * i]
-  local exists = scores[i] or ends[i] or lined[i] or call('HEXISTS', records, id) == 1
+  local may_be_grouped = with_groups and live and not (scores[i] or ends[i])
+  if may_be_grouped then ends[i] = call('ZSCORE', PERMITS, id) end
+  local exists = scores[i] or ends[i] or call('HEXISTS', records, id) == 1 or may_be_grouped and call('ZSCORE', LINED, id)
   if exists and (version == '' or version == version_of(call('HGET', records, id), token_of(leases[i]))) then
     results[i] = has_not_ended(ends[i]) and 2 or 1
     deleted[#deleted + 1], deleted_leases[#deleted + 1] = id, leases[i]
-    if with_groups and live and not scores[i] then take_out(id, call('HGET', records, id), leases[i]) end
+    if may_be_grouped then take_out(id, call('HGET', records, id), leases[i]) end
   else
     results[i] = 0
   end

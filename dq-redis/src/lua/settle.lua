@@ -54,7 +54,7 @@ local function apply(id, action, time, state, node, park_key, park_stamp, park_s
     end
     return true
   end
-  append(end_members, score, id)
+  if with_groups and call('ZSCORE', PERMITS, id) then call('ZADD', PERMITS, score, id) else append(end_members, score, id) end
   if action == 'assign' then
     local lease = assignment(node, time)
     revise(id, nil, state)
@@ -70,9 +70,9 @@ for position = 1, count do
   local id, lease, at = ARGV[OWN + position], leases[position], details[position]
   local token = sub(tokens, 16 * position - 15, 16 * position)
   local is_held = lease == token or token_of(lease) == token
-  local has_permit = has_terms and settle_permit(id, token, ARGV[OWN + count + 2 + position], is_held, at)
+  local is_permit_only = has_terms and settle_permit(id, token, ARGV[OWN + count + 2 + position], is_held, at)
   if not is_held then
-    stale[#stale + 1] = has_permit and -position or position
+    stale[#stale + 1] = is_permit_only and -position or position
   elseif not (at and apply(id, unpack(ARGV, at + 1, at + (has_terms and 8 or 7)))) then
     removals = removals + 1
     removed[removals] = id

@@ -9,12 +9,13 @@ for _, index in ipairs(with_groups and { DUE, LINED } or { DUE }) do
   if count > 0 then oldest = math.min(oldest or math.huge, tonumber(call('ZRANGE', index, '0', '0', 'WITHSCORES')[2])) end
 end
 
-local ids = call('ZRANGEBYSCORE', ENDS, '-inf', now_score, 'LIMIT', '0', MAX_ENDED)
-local records = read(RECORDS, ids, #ids, MAX_ENDED_BYTES)
-for i = 1, #records do
-  oldest = math.min(oldest or math.huge, parse(records[i]) or now)
+local running = 0
+for _, index in ipairs(with_groups and { ENDS, PERMITS } or { ENDS }) do
+  local ended = call('ZCOUNT', index, '-inf', now_score)
+  running, due = running + call('ZCARD', index) - ended, due + ended
+  local ids = call('ZRANGEBYSCORE', index, '-inf', now_score, 'LIMIT', '0', MAX_ENDED)
+  local records = read(RECORDS, ids, #ids, MAX_ENDED_BYTES)
+  for i = 1, #records do oldest = math.min(oldest or math.huge, parse(records[i]) or now) end
 end
 
-local ended = call('ZCOUNT', ENDS, '-inf', now_score)
-local running = call('ZCARD', ENDS) - ended
-return { now_us, waiting, due + ended, running, call('ZCARD', PARKED_AT), oldest, paused and 1 or 0 }
+return { now_us, waiting, due, running, call('ZCARD', PARKED_AT), oldest, paused and 1 or 0 }

@@ -212,11 +212,11 @@ async fn a_missing_or_mangled_head_is_reported_and_blocks_nothing() {
 
 #[tokio::test]
 async fn a_group_goes_on_in_order_after_a_key_has_vanished() {
-    for lost in ["lines", "lined", "turns:normal", "permits", "groups", "layout"] {
+    for lost in ["lines", "lined", "turns:normal", "orphans", "groups", "layout"] {
         let (server, store) = ordered().await;
         put_grouped(&store, &["a0", "a1", "a2"]).await;
         let first = claim(&store, 1, HOUR).await;
-        if lost == "permits" {
+        if lost == "orphans" {
             store.remove(&topic(), Shelf::Live, &[Remove::new(id("a0"))]).await.unwrap();
         } else if lost != "groups" {
             ack(&store, &first).await;
@@ -234,6 +234,16 @@ async fn a_group_goes_on_in_order_after_a_key_has_vanished() {
         }
         assert_eq!(layout(&server), MARK);
     }
+}
+
+#[tokio::test]
+async fn a_record_whose_permit_vanishes_runs_again_in_its_place() {
+    let (server, store) = ordered().await;
+    put_grouped(&store, &["a1", "a2"]).await;
+    claim(&store, 1, HOUR).await;
+    server.cli(&["DEL", "dq:{t}:permits"]);
+    let again = claim_eventually(&store).await;
+    assert_eq!((ids(&again), again[0].claims), (vec!["a1"], 2));
 }
 
 #[tokio::test]

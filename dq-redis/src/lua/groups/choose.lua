@@ -1,15 +1,15 @@
 -- Which records a claim takes, by the rules of dq_core::store::Grouping. It counts them against their groups' gates, and
 -- writes nothing.
 --
--- A list of picks has, by position, `ids`, `entries` (false for a plain record) and `groups` (false for none).
+-- A list of picks has a `count` and, by position, `ids`, `entries` (false for a plain record) and `groups` (false for none).
 
 local function no_picks()
-  return { ids = {}, entries = {}, groups = {} }
+  return { count = 0, ids = {}, entries = {}, groups = {} }
 end
 
 local function add_pick(picks, id, entry, group)
-  local at = #picks.ids + 1
-  picks.ids[at], picks.entries[at], picks.groups[at] = id, entry, group
+  local at = picks.count + 1
+  picks.count, picks.ids[at], picks.entries[at], picks.groups[at] = at, id, entry, group
 end
 
 -- By priority, the groups whose turns were too early. There may be many after a pause or a tighter limit.
@@ -37,8 +37,8 @@ local function give(picks, group, priority, share, last)
 end
 
 -- Every line whose turn has come gives a share. Those that have more then divide what is left.
-local function from_groups(priority, wanted)
-  local picks, lasts, ready, offset, has_more_turns = no_picks(), {}, {}, 0, true
+local function from_groups(picks, priority, wanted)
+  local lasts, ready, offset, has_more_turns = {}, {}, 0, true
   while wanted > 0 and spent_count < MAX_SPENT and (has_more_turns or ready[1]) do
     local names = ready
     if has_more_turns then
@@ -62,13 +62,12 @@ local function from_groups(priority, wanted)
       if wanted == 0 then break end
     end
   end
-  return picks
 end
 
 -- The ids of plain records that were picked because their leases have ended.
 local has_ended = {}
 
-local function without_groups(priority, wanted, may_take_ended)
+local function without_groups(priority, wanted)
   local picks = no_picks()
   if priority ~= NORMAL then
     for _, entry in ipairs(read_line('', priority, wanted)) do
@@ -78,8 +77,8 @@ local function without_groups(priority, wanted, may_take_ended)
     end
     return picks
   end
-  for _, index in ipairs(may_take_ended and { ENDS, DUE } or { DUE }) do
-    for _, id in ipairs(call('ZRANGEBYSCORE', index, '-inf', now_score, 'LIMIT', '0', wanted - #picks.ids)) do
+  for _, index in ipairs({ ENDS, DUE }) do
+    for _, id in ipairs(call('ZRANGEBYSCORE', index, '-inf', now_score, 'LIMIT', '0', wanted - picks.count)) do
       has_ended[id] = index == ENDS or nil
       add_pick(picks, id, false, false)
     end
@@ -90,21 +89,26 @@ end
 -- Whether a priority's next record comes from a group, if both kinds are ready.
 local PREFERS_GROUPS = { 'groups-first-high', 'groups-first-normal', 'groups-first-low' }
 
--- Adds up to `wanted` picks. The two kinds alternate, so that a claim that the byte limit cuts short is still fair.
-local function choose(picks, wanted, may_take_ended)
+-- The two kinds alternate, so that a claim that the byte limit cuts short is still fair.
+local function from_both(picks, priority, wanted, ungrouped)
+  local groups_first, grouped = limits[PREFERS_GROUPS[priority]], no_picks()
+  local half = math.floor((groups_first and wanted or wanted + 1) / 2)
+  from_groups(grouped, priority, wanted - min(ungrouped.count, half))
+  ungrouped.count = min(ungrouped.count, wanted - grouped.count)
+  local first, second = ungrouped, grouped
+  if groups_first then first, second = grouped, ungrouped end
+  for i = 1, max(first.count, second.count) do
+    if i <= first.count then add_pick(picks, first.ids[i], first.entries[i], first.groups[i]) end
+    if i <= second.count then add_pick(picks, second.ids[i], second.entries[i], second.groups[i]) end
+  end
+end
+
+-- Adds picks until there are `limit`.
+local function choose(picks, limit)
   for priority = 1, 3 do
+    local wanted = limit - picks.count
     if wanted == 0 or spent_count >= MAX_SPENT then return end
-    local groups_first = limits[PREFERS_GROUPS[priority]]
-    local ungrouped = without_groups(priority, wanted, may_take_ended)
-    local half = math.floor((groups_first and wanted or wanted + 1) / 2)
-    local grouped = from_groups(priority, wanted - min(#ungrouped.ids, half))
-    local first, second = ungrouped, grouped
-    if groups_first then first, second = grouped, ungrouped end
-    ungrouped.count, grouped.count = min(#ungrouped.ids, wanted - #grouped.ids), #grouped.ids
-    for i = 1, max(first.count, second.count) do
-      if i <= first.count then add_pick(picks, first.ids[i], first.entries[i], first.groups[i]) end
-      if i <= second.count then add_pick(picks, second.ids[i], second.entries[i], second.groups[i]) end
-    end
-    wanted = wanted - first.count - second.count
+    local ungrouped = without_groups(priority, wanted)
+    if ungrouped.count > 0 then from_both(picks, priority, wanted, ungrouped) else from_groups(picks, priority, wanted) end
   end
 end

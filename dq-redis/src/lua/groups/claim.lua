@@ -9,55 +9,50 @@ if expects == 'expects' and not has_declared_limits() then return { now_us, fals
 if paused then return { now_us, false, 0, {}, {}, {}, 0, '' } end
 proceed_when_full()
 
--- Returns the record of an ended permit to its place, and gives the bytes that this took.
-local function end_lease(holder, id)
-  local lease = call('HGET', LEASES, id)
-  if lease and (is_assignment(lease) and ASSIGNEE or token_of(lease)) ~= holder then return 0 end
-  local ends = call('ZSCORE', ENDS, id)
-  if not ends or has_not_ended(ends) then return 0 end
-  local record = call('HGET', RECORDS, id)
+-- Frees a live record's permit and returns the record to its place. Gives the bytes that this took.
+local function end_lease(id)
+  local record, lease = call('HGET', RECORDS, id), call('HGET', LEASES, id)
   local due, outcome, stamp, revision, body, grouping = parse(record)
+  release({ id }, { lease })
+  free(group_in(grouping))
+  if is_in_line(grouping) then join(id, due, grouping) else call('ZADD', DUE, format('%d', due or now), id) end
   if not due then return 0 end
 
   local claims = claims_of(lease) + (grouping and struct.unpack('>I4', grouping, 16) or 0)
   local state = sub(record, grouping and 24 + #grouping or min(24, body), body - 1)
   call('HSET', RECORDS, id, pack(due, outcome, stamp, revision, state, sub(record, body), with_claims(grouping, claims)))
-  release({ id }, { lease })
-  if is_in_line(grouping) then join(id, due, grouping) else call('ZADD', DUE, format('%d', due), id) end
   return #record
 end
 
--- Tells whether there were any, and whether that was all of them.
+-- Tells whether there were any.
 local function free_ended_permits()
-  local ended, bytes = call('ZRANGEBYSCORE', PERMITS, '-inf', now_score, 'LIMIT', '0', MAX_ENDED), 0
-  for _, permit in ipairs(ended) do
-    if bytes >= MAX_ENDED_BYTES then return true, false end
-    local name, id = string.match(permit, '^(%Z*)%z(.*)$', 17)
-    bytes = bytes + end_lease(sub(permit, 1, 16), id or '')
-    free(permit, name or '')
+  local ids, bytes = call('ZRANGEBYSCORE', PERMITS, '-inf', now_score, 'LIMIT', '0', MAX_ENDED), 0
+  for _, id in ipairs(ids) do
+    if bytes < MAX_ENDED_BYTES then bytes = bytes + end_lease(id) end
   end
-  return ended[1] ~= nil, #ended < MAX_ENDED
+  local orphans = call('ZRANGEBYSCORE', ORPHANS, '-inf', now_score, 'LIMIT', '0', MAX_ENDED)
+  for _, orphan in ipairs(orphans) do free(string.match(orphan, '^%Z*', 17)) end
+  call_with('ZREM', ORPHANS, orphans)
+  return ids[1] or orphans[1]
 end
 
-local has_freed, has_freed_all = free_ended_permits()
-local is_revisiting = limits.revisit
+local has_freed, is_revisiting = free_ended_permits(), limits.revisit
 if is_revisiting then revisit(100) end
 if forget_idle(limit + 32) or has_freed or is_revisiting then save() end
 
 local picks = no_picks()
 local assigned, leases, leftovers = assignments_of(node, limit)
 for _, id in ipairs(assigned) do add_pick(picks, id, false, false) end
--- While ended permits are left, an ended lease may be that of a record with a place.
-if scope == 'all' then choose(picks, min(limit - #assigned, room_of(totals)), has_freed_all) end
+if scope == 'all' then choose(picks, min(limit, #assigned + room_of(totals))) end
 
-local found, full = read(RECORDS, picks.ids, #picks.ids, tonumber(max_bytes))
+local found, full = read(RECORDS, picks.ids, picks.count, tonumber(max_bytes))
 
 local function priority_of(entry, name)
   return entry and byte(entry, #name + 2) or NORMAL
 end
 
 -- What the byte limit left out stays in its line. A line that gave nothing keeps its turn.
-for i = #found + 1, #picks.ids do
+for i = #found + 1, picks.count do
   local entry, group = picks.entries[i], picks.groups[i]
   if group then
     admit(group, -1)
@@ -65,12 +60,12 @@ for i = #found + 1, #picks.ids do
   end
 end
 
-local ends = after(length)
-local score, ids, records, held = format('%d', ends), {}, {}, min(#assigned, #found)
-for i = 1, held do
-  local _, _, _, _, _, grouping = parse(found[i])
-  pass_on(ASSIGNEE, token, grouping and group_in(grouping) or '', assigned[i], score)
+-- The ids of the records that are taken, and which of them get a permit. An assigned one brings its own along.
+local ids, records, with_permit, without_permit = {}, {}, {}, {}
+local collected = min(#assigned, #found)
+for i = 1, collected do
   ids[i], records[i] = assigned[i], found[i]
+  table.insert(call('ZSCORE', PERMITS, ids[i]) and with_permit or without_permit, ids[i])
 end
 
 -- For an entry whose record does not have its place: someone has deleted or overwritten that record. Tells whether to take
@@ -81,49 +76,51 @@ local function examine(id, record)
   return call('ZSCORE', LINED, id) and true, true
 end
 
-local taken, entries, lined, plain, permits, ended_with_group = held, {}, {}, {}, {}, {}
-for i = held + 1, #found do
+local taken, held, entries, lined, plain, ended, last_groups = collected, collected, {}, {}, {}, {}, {}
+for i = collected + 1, #found do
   local id, entry, group, record = picks.ids[i], picks.entries[i], picks.groups[i], found[i]
   local name = group and group.name or ''
   local priority, is_taken, has_permit = priority_of(entry, name), true, totals.concurrency < huge
-  ended_with_group[priority] = group
+  last_groups[priority] = group
   if entry then
-    local leaves = true
-    if group then table.insert(spent_turns[priority], name) end
+    local leaves, turns = true, spent_turns[priority]
+    if group then turns[#turns + 1] = name end
     if record and sub(record, 24, 38) == sub(entry, #name + 2, #name + 16) then
       has_permit = true
     else
       is_taken, leaves = examine(id, record)
       if group then admit(group, -1) end
-      name = ''
     end
     entries[#entries + 1] = entry
     if leaves then lined[#lined + 1] = id end
   elseif has_ended[id] then
-    held, leases[taken + 1] = taken + 1, call('HGET', LEASES, id)
+    ended[#ended + 1], held, leases[taken + 1] = id, taken + 1, call('HGET', LEASES, id)
   else
     plain[#plain + 1] = id
   end
   if is_taken then
     taken = taken + 1
     ids[taken], records[taken] = id, record
-    if has_permit then append(permits, score, permit_of(token, name, id)) end
+    local kind = has_permit and with_permit or without_permit
+    kind[#kind + 1] = id
   end
 end
 
 for priority = 1, 3 do
   call_with('ZREM', TURNS[priority], spent_turns[priority])
-  local group = ended_with_group[priority]
+  local group = last_groups[priority]
   if group ~= nil then set_limit(PREFERS_GROUPS[priority], group and '' or '1') end
 end
 call_with('ZREM', LINES, entries)
 call_with('ZREM', LINED, lined)
 call_with('ZREM', DUE, plain)
-call_with('ZADD', PERMITS, permits)
-local claims, vanished = grant(ids, leases, held, leftovers, token, score)
-local admitted = taken - min(#assigned, #found)
-if admitted > 0 then
-  admit(totals, admitted)
+call_with('ZREM', ENDS, ended)
+local ends = after(length)
+add_ends(PERMITS, with_permit, ends)
+add_ends(ENDS, without_permit, ends)
+local claims, vanished = grant(ids, leases, held, leftovers, token)
+if taken > collected then
+  admit(totals, taken - collected)
   save_totals()
 end
 -- Every worker knows of the turns that a claim makes, or of an earlier time.

@@ -1,20 +1,8 @@
--- The start of every script's variant for groups: its further keys, the topic's limits, and gates.
+-- The topic's limits, and gates.
 --
 -- A gate holds back a group or the whole topic. It has `permits`, a `concurrency` (math.huge for none), perhaps a `rate`,
 -- and the times until which it is `booked` (microseconds) and `throttled` (milliseconds). The documentation of
 -- dq_core::store::Limits has the rules.
-
-local LINES, LINED, PERMITS, GROUPS, NAMES, IDLE, LIMITS = unpack(KEYS, 13)
-local TURNS = { unpack(KEYS, 20, 22) }
-local NORMAL = 2 -- priorities are 1 to 3, from high to low
-
-local min, max, huge = math.min, math.max, math.huge
-
--- Keeps clients that know nothing of groups off the topic.
-local function mark_topic()
-  if own_layout ~= GROUPS_LAYOUT then call('SET', OWN_LAYOUT, GROUPS_LAYOUT) end
-  own_layout = GROUPS_LAYOUT
-end
 
 local limits = {}
 do
@@ -45,10 +33,14 @@ local function rate_of(text)
   return interval and { interval = max(tonumber(interval), 1), tolerance = tonumber(tolerance) }
 end
 
+local function count_permits()
+  return call('ZCARD', PERMITS) + call('ZCARD', ORPHANS)
+end
+
 local function topic_gate()
   local concurrency = number_in('override-concurrency') or number_in('total-concurrency')
   return {
-    permits = concurrency and call('ZCARD', PERMITS) or 0,
+    permits = concurrency and count_permits() or 0,
     concurrency = concurrency or huge,
     rate = rate_of(limits['override-rate'] or limits['total-rate']),
     booked = number_in('booked') or 0,

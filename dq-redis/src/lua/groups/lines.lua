@@ -1,10 +1,9 @@
 -- Lines and permits, as layout/groups.rs describes them. Changes are gathered here, and `save` writes them.
 
 local PRIORITY_BYTES = { '\1', '\2', '\3', '\4' }
-local ASSIGNEE = '@@@@@@@@@@@@@@@@' -- in the name of a permit, in place of a token
 
 local function group_in(grouping)
-  return sub(grouping, 21)
+  return grouping and sub(grouping, 21) or ''
 end
 
 -- A plain record has a grouping only to keep its count of claims.
@@ -46,13 +45,13 @@ local function head_due(name, priority)
   return head and due_in(head, name)
 end
 
-local function permit_of(holder, name, id)
-  return holder .. name .. '\0' .. id
+local function orphan_of(token, name, id)
+  return token .. name .. '\0' .. id
 end
 
 local function no_changes()
   return {
-    left = {}, left_ids = {}, joined = {}, joined_ids = {}, freed = {},
+    left = {}, left_ids = {}, joined = {}, joined_ids = {}, orphans = {},
     names = {}, -- of the groups in `heads` and `freed_in`
     heads = { {}, {}, {} }, -- by priority and group: the earliest due time that joined, or false if the head must be read
     freed_in = {}, -- by group: how many permits
@@ -83,35 +82,28 @@ local function join(id, due, grouping)
   if heads[name] ~= false then heads[name] = min(heads[name] or huge, due) end
 end
 
--- The permit must exist, unless it has no group.
-local function free(permit, name)
-  changes.freed[#changes.freed + 1] = permit
+-- Notes that a permit of the group `name` is deleted.
+local function free(name)
   if name == '' then return end
-  if not changes.freed_in[name] then note_group(name) end
-  changes.freed_in[name] = (changes.freed_in[name] or 0) + 1
-end
-
-local function free_if_any(permit, name)
-  if call('ZSCORE', PERMITS, permit) then free(permit, name) end
+  local count = changes.freed_in[name]
+  if not count then note_group(name) end
+  changes.freed_in[name] = (count or 0) + 1
 end
 
 -- For a live record that is removed or replaced. The permit of a running one stays.
 local function take_out(id, record, lease)
   local due, _, _, _, _, grouping = parse(record)
-  if not lease then
+  local name, ends = group_in(grouping), lease and call('ZSCORE', PERMITS, id)
+  if ends and is_assignment(lease) then
+    free(name)
+  elseif ends then
+    append(changes.orphans, ends, orphan_of(token_of(lease), name, id))
+  elseif not lease then
     changes.left_ids[#changes.left_ids + 1] = id
     if not is_in_line(grouping) then return end
     changes.left[#changes.left + 1] = entry_of(id, due, grouping)
-    recheck(group_in(grouping), byte(grouping))
-  elseif is_assignment(lease) then
-    local name = grouping and group_in(grouping) or ''
-    free_if_any(permit_of(ASSIGNEE, name, id), name)
+    recheck(name, byte(grouping))
   end
-end
-
--- Moves an existing permit to another holder.
-local function pass_on(from, to, name, id, ends)
-  if call('ZREM', PERMITS, permit_of(from, name, id)) == 1 then call('ZADD', PERMITS, ends, permit_of(to, name, id)) end
 end
 
 -- Tells workers that a record may be ready at `time`, in microseconds. A full topic says so when it frees a permit.
@@ -142,10 +134,10 @@ local function save(ready)
   call_with('ZREM', LINED, done.left_ids)
   call_with('ZADD', LINES, done.joined)
   call_with('ZADD', LINED, done.joined_ids)
-  if done.freed[1] then
-    local was_full = totals.permits >= totals.concurrency
-    totals.permits = totals.permits - call('ZREM', PERMITS, unpack(done.freed))
-    if was_full then earliest = min(earliest, now_us) end
+  call_with('ZADD', ORPHANS, done.orphans)
+  if totals.concurrency < huge then
+    if totals.permits >= totals.concurrency then earliest = min(earliest, now_us) end
+    totals.permits = count_permits()
   end
 
   load_groups(done.names)

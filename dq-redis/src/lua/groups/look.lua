@@ -9,11 +9,11 @@ local function finds_stranded_line()
   local name, priority = string.match(call('ZRANDMEMBER', LINES) or '', '^(%Z+)%z([\1-\3])')
   if not name or call('ZSCORE', TURNS[byte(priority)], name) then return false end
   local group = decode_group(name, call('HGET', GROUPS, name))
-  return group[byte(priority)] == 0 or not (group.paused or limits.revisit or call('EXISTS', PERMITS) == 1)
+  return group[byte(priority)] == 0 or not (group.paused or limits.revisit or count_permits() > 0)
 end
 
 local lined = min(call('ZCARD', LINES), call('ZCARD', LINED))
-local unindexed = call('HLEN', RECORDS) - call('ZCARD', DUE) - call('ZCARD', ENDS) - lined
+local unindexed = call('HLEN', RECORDS) - call('ZCARD', DUE) - call('ZCARD', ENDS) - call('ZCARD', PERMITS) - lined
 if unindexed <= 0 and finds_stranded_line() then unindexed = 1 end
 if forget_idle(1000) then save() end
 

@@ -29,22 +29,23 @@ local function apply_terms(name, throttle, delay, claimed_at)
   end
 end
 
--- Frees, prolongs or passes on a settlement's permit. `at` is where its details start among the arguments of ../settle.lua, if
--- it has any. Tells whether it prolonged one.
+-- Frees a settlement's permit, unless it goes on. `at` is where its details start among the arguments of ../settle.lua, if it
+-- has any. Tells whether it prolonged the permit of a record that is gone.
 local function settle_permit(id, token, name, is_held, at)
-  local permit, action = permit_of(token, name, id), at and ARGV[at + 1]
-  if at and is_held then apply_terms(name, unpack(ARGV, at + 9, at + 11)) end
-  if action == 'extend' then
-    if not call('ZSCORE', PERMITS, permit) then return false end
-    call('ZADD', PERMITS, format('%d', after(ARGV[at + 2])), permit)
-    return true
-  elseif not is_held then
-    free_if_any(permit, name)
-  elseif action == 'assign' then
-    pass_on(token, ASSIGNEE, name, id, format('%d', after(ARGV[at + 2])))
-  else
-    free(permit, name)
+  local action = at and ARGV[at + 1]
+  if is_held then
+    if at then apply_terms(name, unpack(ARGV, at + 9, at + 11)) end
+    if action ~= 'extend' and action ~= 'assign' then free(name) end
+    return false
   end
+  local orphan = orphan_of(token, name, id)
+  if not call('ZSCORE', ORPHANS, orphan) then return false end
+  if action == 'extend' then
+    call('ZADD', ORPHANS, format('%d', after(ARGV[at + 2])), orphan)
+    return true
+  end
+  call('ZREM', ORPHANS, orphan)
+  free(name)
   return false
 end
 

@@ -95,25 +95,26 @@ local function save_groups()
   local states, names, idle, deleted = {}, {}, {}, {}
   for i = 1, #loaded do
     local group = loaded[i]
-    local name = group.name
+    local name, is_ready = group.name, false
     if not is_asleep(group) then
       for priority = 1, 3 do
         if group[priority] > 0 then
           local time = max(group[priority] * 1000, opens_at(group), now_us)
           append(turns[priority], time == now_us and now_us_score or format('%d', time), name)
           if time < firsts[priority] then firsts[priority] = time end
-          group[priority] = 0
+          group[priority], is_ready = 0, is_ready or time == now_us
         end
       end
     end
     local forgotten_at = is_idle(group) and max(group.booked, group.throttled * 1000)
-    if forgotten_at and forgotten_at <= now_us then
+    -- The claim for a ready line would make the state anew, and can as well delete it.
+    if forgotten_at and forgotten_at <= now_us and not (is_ready and group.stored) then
       if group.stored then deleted[#deleted + 1] = name end
     else
       local state = encode_group(group)
       if state ~= group.stored then append(states, name, state) end
       if not group.stored then append(names, '0', name) end
-      if forgotten_at then append(idle, format('%d', claim_time(forgotten_at)), name) end
+      if forgotten_at and forgotten_at > now_us then append(idle, format('%d', claim_time(forgotten_at)), name) end
     end
   end
   groups, loaded = {}, {}

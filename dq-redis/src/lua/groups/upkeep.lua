@@ -27,7 +27,7 @@ end
 -- The millisecond at which a claim can next take or free something, or false.
 local function next_time()
   if limits.revisit then return now end
-  local time = first_score(PERMITS) * 1000
+  local time = min(first_score(PERMITS), first_score(ORPHANS)) * 1000
   if totals.permits < totals.concurrency then
     local ended = first_score(ENDS)
     local due = min(first_score(DUE), head_due('', 1) or huge, head_due('', 3) or huge, ended <= now and ended or huge)

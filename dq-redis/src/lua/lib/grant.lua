@@ -23,15 +23,17 @@ local function claims_of(lease)
   return lease and tonumber(string.match(lease, ' (%d+)$') or '') or 1
 end
 
--- Leases `ids` until the millisecond `score`. Up to the position `held`, `leases` has their old leases: false for one that
--- has vanished, and nil for none. Gives the claims up to there, and how many had vanished.
-local function grant(ids, leases, held, leftovers, token, score)
-  local fields, members, claims, vanished = {}, {}, {}, 0
-  for i = 1, #ids do
-    local id = ids[i]
-    fields[2 * i - 1], fields[2 * i] = id, token
-    members[2 * i - 1], members[2 * i] = score, id
-  end
+local function add_ends(index, ids, ends)
+  local score, members = format('%d', ends), {}
+  for i = 1, #ids do members[2 * i - 1], members[2 * i] = score, ids[i] end
+  call_with('ZADD', index, members)
+end
+
+-- Writes the leases of `ids`. Up to the position `held`, `leases` has their old ones: false for one that has vanished, and nil
+-- for none. Gives the claims up to there, and how many had vanished.
+local function grant(ids, leases, held, leftovers, token)
+  local fields, claims, vanished = {}, {}, 0
+  for i = 1, #ids do fields[2 * i - 1], fields[2 * i] = ids[i], token end
   for i = 1, held do
     local lease = leases[i]
     claims[i] = lease == nil and 1 or math.min(claims_of(lease) + 1, 4294967295)
@@ -39,7 +41,6 @@ local function grant(ids, leases, held, leftovers, token, score)
     if lease == false then vanished = vanished + 1 end
     if lease and is_assignment(lease) then leftovers[#leftovers + 1] = lease .. ids[i] end
   end
-  call_with('ZADD', ENDS, members)
   call_with('HSET', LEASES, fields)
   call_with('ZREM', ASSIGNED, leftovers)
   return claims, vanished

@@ -13,6 +13,10 @@ local function token_of(lease)
   return lease and not is_assignment(lease) and sub(lease, 1, 16) or ''
 end
 
+local function lease_end(id)
+  return call('ZSCORE', ENDS, id) or with_groups and call('ZSCORE', PERMITS, id)
+end
+
 local function has_not_ended(ends)
   return ends and tonumber(ends) > now
 end
@@ -29,5 +33,6 @@ local function release(ids, leases)
   end
   call_with('HDEL', LEASES, ids)
   call_with('ZREM', ENDS, ids)
+  if with_groups then call_with('ZREM', PERMITS, ids) end
   call_with('ZREM', ASSIGNED, assignments)
 end
