@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use dq_core::store::{
-    Action, Capabilities, Claim, Claimed, Hint, NodeEntry, NodeUpdate, Put, PutResult, Record, Remove,
-    Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest,
+    Action, Capabilities, Claim, Claimed, GroupState, Hint, LimitsUpdate, NodeEntry, NodeUpdate, Put,
+    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, StoredLimits,
 };
 use dq_core::{Id, Page, PageRequest, Store, TopicName};
 use futures::stream::BoxStream;
@@ -110,6 +110,14 @@ impl Store for Metered {
 
     async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
         self.store.nodes(topic, update).await
+    }
+
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        self.store.limits(topic, update).await
+    }
+
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        self.store.groups(topic, page).await
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {

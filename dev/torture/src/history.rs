@@ -3,9 +3,10 @@
 //! Each process writes down only what it sees, before it acts on it. So a history stays true when a process is
 //! killed: a run may lack its end, and a settlement its answer.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dq_core::Unacked;
+use dq_core::{Limits, Priority, Unacked};
 use serde::{Deserialize, Serialize};
 
 /// Microseconds: a length of time, or a time on the store's clock, which all processes share.
@@ -16,6 +17,8 @@ pub type ProcessId = u32;
 pub type MessageId = u64;
 /// One record taken by one claim. Handlers find it in their payload.
 pub type HoldId = u64;
+/// A group of a topic.
+pub type GroupId = u64;
 
 /// How many listeners each worker has on [`Topic::Events`].
 pub const LISTENERS: u8 = 2;
@@ -52,6 +55,12 @@ pub struct Setup {
     pub sees_every_claim: bool,
     /// Whether a cancel can find nothing while the commit of an earlier send still hangs, as on Postgres.
     pub commits_may_hang: bool,
+    /// Whether a restart of the server may undo claims, and with them permits, spent rates and throttles.
+    pub restarts_undo_claims: bool,
+    /// How long after a group has become ready the store may still pass it over.
+    pub turn_slack: Duration,
+    /// What the routes declare, for each topic whose messages may have a group or a priority.
+    pub limits: BTreeMap<Topic, Limits>,
 }
 
 /// One line of a history.
@@ -71,6 +80,8 @@ pub struct Entry {
 pub enum Event {
     /// A producer's call returned. For a replay or a discard, `id` is the parked copy's key.
     Called { began: Micros, topic: Topic, id: String, call: Call, answer: Answer },
+    /// These confirmed sends to one line came in this order: in one `send_all`, or each after the answer to the last.
+    SentInOrder { messages: Vec<MessageId> },
     /// A worker has started, under this node id.
     Joined { node: String },
     /// The store gave a record to a worker.
@@ -81,6 +92,8 @@ pub enum Event {
     Ended { hold: HoldId, role: Role, ending: Ending },
     /// An `Ack` said that the store had confirmed it.
     Confirmed { hold: HoldId },
+    /// The store prolonged a lease, or only its permit, at `now`.
+    Extended { hold: HoldId, now: Micros },
     /// A settlement is on its way to the store. `park` is the key of the copy that it parks.
     Settling { hold: HoldId, action: Action, park: Option<String> },
     /// The store answered a settlement.
@@ -89,7 +102,7 @@ pub enum Event {
     Overwrote { topic: Topic, id: String, now: Micros },
     /// Something went wrong for this process, or for all if it is the server.
     Fault { kind: FaultKind, from: Micros, until: Micros },
-    /// A record was still there at the end.
+    /// A record, or the remains of a group, was still there at the end.
     Left { topic: Topic, id: String, parked: bool },
 }
 
@@ -104,16 +117,42 @@ pub enum Topic {
     Events,
 }
 
-/// What a producer asked for.
+/// A message's group and priority. The default is that of a plain message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Line {
+    pub group: Option<GroupId>,
+    pub priority: Priority,
+}
+
+/// What a producer asked for. The last three are about a group, or else the whole topic, and have an empty id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Call {
-    Send { message: MessageId, delay: Micros, model: Model, if_absent: bool },
-    Repeat { message: MessageId, period: Micros },
+    Send {
+        message: MessageId,
+        delay: Micros,
+        model: Model,
+        if_absent: bool,
+        line: Line,
+    },
+    Repeat {
+        message: MessageId,
+        period: Micros,
+        line: Line,
+    },
     Cancel,
-    Reschedule { delay: Micros },
-    Replay { message: MessageId },
+    Reschedule {
+        delay: Micros,
+    },
+    Replay {
+        message: MessageId,
+    },
     Discard,
+    Pause(Option<GroupId>),
+    Resume(Option<GroupId>),
+    /// Sets an override to a concurrency of one, or clears it. Neither allows more than the declared limits do.
+    Override(Option<GroupId>),
 }
 
 /// How a sent message is delivered.
@@ -155,6 +194,9 @@ pub struct Claim {
     pub message: MessageId,
     pub stamp: u64,
     pub revision: u32,
+    pub due: Micros,
+    /// How many claims have taken it since it was last put or released.
+    pub claims: u32,
 }
 
 /// What a handler was told.
@@ -189,6 +231,8 @@ pub enum Ending {
     Failed,
     Permanent,
     Unacked,
+    ThrottledGroup(Micros),
+    ThrottledTopic(Micros),
     /// The worker dropped it, for its timeout or a shutdown.
     Dropped,
     /// It was told that its lease was lost, and stopped half-way. What it answered must not count.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use dq_core::store::{
-    self, BoxStream, Capabilities, Claim, Claimed, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stamp, Stats, StatsRequest, Store,
-    Timestamp, Token, TopicName, When, async_trait,
+    self, BoxStream, Capabilities, Claim, Claimed, GroupState, Hint, Id, LimitsUpdate, NodeEntry, NodeUpdate,
+    Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stamp,
+    Stats, StatsRequest, Store, StoredLimits, Timestamp, Token, TopicName, When, async_trait,
 };
 use parking_lot::Mutex;
 
@@ -58,7 +58,14 @@ impl Tap {
             message,
             stamp: record.stamp.0,
             revision: record.revision,
+            due: record.due.as_micros(),
+            claims: record.claims,
         }));
+    }
+
+    /// The checker objects to a hold that it has never heard of.
+    fn hold_of(&self, settlement: &Settlement) -> HoldId {
+        *self.holds.lock().get(&(settlement.token, settlement.id.clone())).unwrap_or(&HoldId::MAX)
     }
 
     fn note_settlement(&self, settlement: &Settlement) -> Option<HoldId> {
@@ -69,8 +76,7 @@ impl Tap {
             store::Action::Assign { .. } => Action::Assign,
             _ => return None,
         };
-        // The checker objects to a hold that it has never heard of.
-        let hold = *self.holds.lock().get(&(settlement.token, settlement.id.clone())).unwrap_or(&HoldId::MAX);
+        let hold = self.hold_of(settlement);
         let park = settlement.park.as_ref().map(|copy| copy.key.to_string());
         self.journal.write(Event::Settling { hold, action, park });
         Some(hold)
@@ -130,9 +136,12 @@ impl Store for Tap {
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
         let holds: Vec<_> = all.iter().map(|settlement| self.note_settlement(settlement)).collect();
         let reply = self.timed(self.inner.settle(topic, all)).await?;
-        for (hold, settled) in holds.into_iter().zip(&reply.value) {
+        for ((settlement, hold), &settled) in all.iter().zip(holds).zip(&reply.value) {
             if let Some(hold) = hold {
-                self.journal.write(Event::Settled { hold, applied: *settled == Settled::Applied });
+                self.journal.write(Event::Settled { hold, applied: settled == Settled::Applied });
+            } else if matches!(settled, Settled::Applied | Settled::PermitOnly) {
+                self.journal
+                    .write(Event::Extended { hold: self.hold_of(settlement), now: reply.now.as_micros() });
             }
         }
         Ok(reply)
@@ -170,6 +179,14 @@ impl Store for Tap {
 
     async fn nodes(&self, topic: &TopicName, update: &NodeUpdate) -> Reply<Vec<NodeEntry>> {
         self.timed(self.inner.nodes(topic, update)).await
+    }
+
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        self.timed(self.inner.limits(topic, update)).await
+    }
+
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        self.timed(self.inner.groups(topic, page)).await
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {

@@ -137,11 +137,12 @@ impl Budget {
         self.surely.count(ending, setup, is_single_shot);
         let delay = match ending {
             _ if self.check_giving_up(setup).is_ok() => return Ok(None),
-            Ending::Failed => setup.retry_after,
-            Ending::Renew => setup.renew_after,
+            Ending::Failed => micros(setup.retry_after),
+            Ending::Renew => micros(setup.renew_after),
+            Ending::ThrottledGroup(delay) if !turn.has_group => delay,
             _ => return Ok(None),
         };
-        Ok(run.end.map(|(ended, _)| ended + micros(delay)))
+        Ok(run.end.map(|(ended, _)| ended + delay))
     }
 }
 

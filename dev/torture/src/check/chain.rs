@@ -19,6 +19,8 @@ pub(super) struct Turn<'a> {
     pub is_binding: bool,
     /// Its worker was told to end before the record's next claim, so its handler may have been cut off.
     pub may_be_cut_off: bool,
+    /// A throttle of its group holds back other messages, and not this one alone.
+    pub has_group: bool,
     /// A series may have been redefined before its next claim.
     pub redefined_at: Option<Micros>,
 }
@@ -47,7 +49,9 @@ pub(super) fn walk(index: &Index<'_>, chain: &Chain<'_>, report: &mut Report) {
             .map(|request| request.began)
             .min();
         let may_be_cut_off = index.ends.get(&hold.process).is_some_and(|&end| end <= next_claim);
-        let turn = Turn { hold, is_calm, is_binding: hold.applied || is_calm, may_be_cut_off, redefined_at };
+        let has_group = index.line_of(hold).group.is_some();
+        let is_binding = hold.applied || is_calm;
+        let turn = Turn { hold, is_calm, is_binding, may_be_cut_off, has_group, redefined_at };
         if let Err((rule, detail)) = walk.take(previous.as_ref(), &turn, report) {
             let detail = format!("message {}, hold {}: {detail}", hold.claim.message, hold.claim.hold);
             // Later breaches in this chain would only follow from this one.

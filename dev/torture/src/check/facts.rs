@@ -3,7 +3,8 @@
 use dq_core::Unacked;
 
 use crate::history::{
-    Action, Answer, Call, Claim, Ending, LISTENERS, Micros, ProcessId, Role, Setup, Start, Topic, micros,
+    Action, Answer, Call, Claim, Ending, LISTENERS, Line, Micros, ProcessId, Role, Setup, Start, Topic,
+    micros,
 };
 
 /// A producer's call.
@@ -51,6 +52,14 @@ impl Request<'_> {
             && earlier.returned < self.began
     }
 
+    /// The line of the message that it sends.
+    pub(super) fn line(&self) -> Option<Line> {
+        match *self.call {
+            Call::Send { line, .. } | Call::Repeat { line, .. } => Some(line),
+            _ => None,
+        }
+    }
+
     /// Whether it asks for the end of whatever message has its id.
     pub(super) fn evicts(&self) -> bool {
         matches!(self.call, Call::Cancel | Call::Send { if_absent: false, .. })
@@ -68,6 +77,12 @@ pub(super) struct Hold<'a> {
     pub action: Option<Action>,
     /// When its first settlement left.
     pub settling: Option<Micros>,
+    /// When the store said that one was applied.
+    pub settled: Option<Micros>,
+    /// The store's time of the claim, or of the latest extension that is known to have been applied.
+    pub extended: Micros,
+    /// When the latest entry about it was written.
+    pub last_entry: Micros,
     pub park: Option<&'a str>,
     pub unanswered: u32,
     pub applied: bool,
@@ -110,6 +125,16 @@ impl Hold<'_> {
         self.runs.iter().any(|run| run.ending() == Some(ending))
     }
 
+    pub(super) fn ran_its_handler(&self) -> bool {
+        self.runs.first().is_some_and(|run| run.start.role == Role::Handler)
+    }
+
+    /// Whether the store surely took it before `other`. One claim's records are numbered in the order taken.
+    pub(super) fn precedes(&self, other: &Self) -> bool {
+        let is_one_claim = (self.process, self.claim.now) == (other.process, other.claim.now);
+        self.seen < other.claim.now || (is_one_claim && self.claim.hold < other.claim.hold)
+    }
+
     /// Whether one of its runs left its work half done, on being interrupted.
     pub(super) fn is_half_done(&self) -> bool {
         self.has_ending(Ending::Stopped) || self.has_ending(Ending::HandedBack)
@@ -136,7 +161,7 @@ impl Hold<'_> {
 }
 
 /// Stretches of time, for asking whether one of them touches another.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Spans(Vec<(Micros, Micros)>);
 
 impl Spans {
@@ -144,7 +169,7 @@ impl Spans {
         self.0.push((from, until));
     }
 
-    /// Sorts them, and stretches each to the furthest end so far. Call it before `touch`.
+    /// Sorts them, and stretches each to the furthest end so far. Call it before asking anything.
     pub(super) fn seal(&mut self) {
         self.0.sort_unstable();
         let mut furthest = 0;
@@ -156,5 +181,15 @@ impl Spans {
 
     pub(super) fn touch(&self, from: Micros, until: Micros) -> bool {
         self.0[..self.0.partition_point(|span| span.0 <= until)].last().is_some_and(|span| span.1 >= from)
+    }
+
+    /// The furthest end of those that begin before `time`, or zero.
+    pub(super) fn end_before(&self, time: Micros) -> Micros {
+        self.0[..self.0.partition_point(|span| span.0 < time)].last().map_or(0, |span| span.1)
+    }
+
+    /// The start of the first that is not over by `time`.
+    pub(super) fn start_after(&self, time: Micros) -> Micros {
+        self.0.get(self.0.partition_point(|span| span.1 < time)).map_or(Micros::MAX, |span| span.0)
     }
 }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::facts::{Hold, Request, Run, Spans};
 use super::{Report, Rule};
 use crate::history::{
-    Answer, Call, Ending, Entry, Event, FaultKind, History, HoldId, MessageId, Micros, Model, ProcessId,
-    Setup, Topic, micros,
+    Answer, Call, Ending, Entry, Event, FaultKind, History, HoldId, Line, MessageId, Micros, Model,
+    ProcessId, Setup, Topic, micros,
 };
 
 pub(super) type Address<'a> = (Topic, &'a str);
@@ -22,6 +22,10 @@ pub(super) struct Index<'a> {
     pub still_live: BTreeSet<Address<'a>>,
     pub overwrites: Vec<(Address<'a>, ProcessId, Micros)>,
     pub restarts: Spans,
+    /// The restarts that may have undone claims.
+    pub undoing_restarts: Spans,
+    /// For messages that were sent in order: the first of them, and each one's position.
+    pub positions: BTreeMap<MessageId, (MessageId, usize)>,
     /// When each worker was killed or shut down.
     pub ends: BTreeMap<ProcessId, Micros>,
     places: BTreeMap<HoldId, usize>,
@@ -62,6 +66,8 @@ impl<'a> Index<'a> {
             still_live: BTreeSet::new(),
             overwrites: Vec::new(),
             restarts: Spans::default(),
+            undoing_restarts: Spans::default(),
+            positions: BTreeMap::new(),
             ends: BTreeMap::new(),
             places: BTreeMap::new(),
             places_by_message: BTreeMap::new(),
@@ -102,6 +108,9 @@ impl<'a> Index<'a> {
             }
         }
         self.faults.values_mut().chain([&mut self.restarts]).for_each(Spans::seal);
+        if self.setup.restarts_undo_claims {
+            self.undoing_restarts = self.restarts.clone();
+        }
     }
 
     /// `None` if the entry is about a hold or a run that there never was.
@@ -116,6 +125,11 @@ impl<'a> Index<'a> {
                     report,
                 );
             }
+            Event::SentInOrder { messages } => {
+                self.positions.extend(
+                    messages.iter().enumerate().map(|(position, &one)| (one, (messages[0], position))),
+                );
+            }
             Event::Joined { node } => drop(self.workers.insert(process, (node, at))),
             Event::Claimed(claim) => {
                 self.places.insert(claim.hold, self.holds.len());
@@ -127,28 +141,38 @@ impl<'a> Index<'a> {
                     runs: Vec::new(),
                     action: None,
                     settling: None,
+                    settled: None,
+                    extended: claim.now,
+                    last_entry: at,
                     park: None,
                     unanswered: 0,
                     applied: false,
                     confirmed: false,
                 });
             }
-            Event::Started(start) => self.hold(start.hold)?.runs.push(Run { start, began: at, end: None }),
+            Event::Started(start) => {
+                self.hold(start.hold, at)?.runs.push(Run { start, began: at, end: None })
+            }
             Event::Ended { hold, role, ending } => {
-                let run = self.hold(*hold)?.runs.iter_mut().rfind(|run| run.start.role == *role)?;
+                let run = self.hold(*hold, at)?.runs.iter_mut().rfind(|run| run.start.role == *role)?;
                 run.end = Some((at, *ending));
             }
-            Event::Confirmed { hold } => self.hold(*hold)?.confirmed = true,
+            Event::Confirmed { hold } => self.hold(*hold, at)?.confirmed = true,
+            Event::Extended { hold, now } => {
+                let hold = self.hold(*hold, at)?;
+                hold.extended = hold.extended.max(*now);
+            }
             Event::Settling { hold, action, park } => {
-                let hold = self.hold(*hold)?;
+                let hold = self.hold(*hold, at)?;
                 (hold.action, hold.park) = (Some(*action), park.as_deref());
                 hold.settling.get_or_insert(at);
                 hold.unanswered += 1;
             }
             Event::Settled { hold, applied } => {
-                let hold = self.hold(*hold)?;
+                let hold = self.hold(*hold, at)?;
                 hold.unanswered = hold.unanswered.checked_sub(1)?;
                 hold.applied |= applied;
+                hold.settled = hold.settled.or(applied.then_some(at));
             }
             Event::Overwrote { topic, id, now } => self.overwrites.push(((*topic, id), process, *now)),
             Event::Left { topic, id, parked: true } => drop(self.still_parked.insert((*topic, id))),
@@ -177,8 +201,11 @@ impl<'a> Index<'a> {
         }
     }
 
-    fn hold(&mut self, hold: HoldId) -> Option<&mut Hold<'a>> {
-        self.holds.get_mut(*self.places.get(&hold)?)
+    /// The hold that an entry written `at` this time is about.
+    fn hold(&mut self, hold: HoldId, at: Micros) -> Option<&mut Hold<'a>> {
+        let hold = self.holds.get_mut(*self.places.get(&hold)?)?;
+        hold.last_entry = at;
+        Some(hold)
     }
 
     fn add_request(&mut self, request: Request<'a>, report: &mut Report) {
@@ -204,8 +231,18 @@ impl<'a> Index<'a> {
         self.requests.get(&address).into_iter().flatten()
     }
 
+    /// The pauses, resumes and overrides of a topic and its groups.
+    pub(super) fn steering(&self, topic: Topic) -> impl Iterator<Item = &Request<'a>> + Clone {
+        self.requests((topic, ""))
+    }
+
     pub(super) fn replays(&self, message: MessageId) -> impl Iterator<Item = &Request<'a>> {
         self.replays.get(&message).into_iter().flatten().filter(|replay| replay.may_have(Answer::Created))
+    }
+
+    /// The line that its message was sent to.
+    pub(super) fn line_of(&self, hold: &Hold<'_>) -> Line {
+        self.origins.get(&hold.claim.message).and_then(Request::line).unwrap_or_default()
     }
 
     pub(super) fn holds_of(&self, message: MessageId) -> impl Iterator<Item = &Hold<'a>> + Clone {

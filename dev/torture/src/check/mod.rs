@@ -9,9 +9,14 @@ mod chain;
 mod endings;
 mod everywhere;
 mod facts;
+mod fairness;
 mod holders;
 mod index;
+mod limits;
+mod order;
+mod pauses;
 mod report;
+mod stays;
 mod steps;
 
 use self::index::Index;
@@ -30,5 +35,13 @@ pub fn check(history: &History) -> Report {
     endings::check_parked(&index, &mut report);
     everywhere::check(&index, &mut report);
     holders::check(&index, &mut report);
+    for (&topic, limits) in &history.setup.limits {
+        let chains = Vec::from_iter(chains.iter().filter(|chain| chain.address.0 == topic));
+        let stays = stays::of(&index, &chains, limits);
+        order::check(&stays, limits, &mut report);
+        limits::check(&index, &stays, limits, &mut report);
+        pauses::check(&index, topic, &stays, &mut report);
+        fairness::check(&index, topic, &chains, &stays, &mut report);
+    }
     report
 }

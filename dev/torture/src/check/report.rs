@@ -27,6 +27,23 @@ pub enum Rule {
     Revived,
     /// Once faults stop, the queue empties.
     Drain,
+    /// No message is taken before an earlier one of its group and priority that waits. In an ordered group it is not
+    /// taken before that one is over.
+    GroupOrder,
+    /// No more messages of a group are held at once than its limit allows.
+    GroupConcurrency,
+    /// No more messages of a topic are held at once than its limit allows.
+    TotalConcurrency,
+    /// In any span, a group's deliveries are at most the burst plus the rate times the span.
+    GroupRate,
+    /// In any span, a topic's deliveries are at most the burst plus the rate times the span.
+    TotalRate,
+    /// Nothing is taken from a group that is paused, or from a group or topic that is throttled.
+    Pause,
+    /// Nothing is taken while a message of a higher priority is ready.
+    Priority,
+    /// A group that is ready gets its turn before another of its priority has had several.
+    Starved,
 }
 
 /// One breach of a rule.
@@ -83,6 +100,14 @@ pub struct Totals {
     pub handed_back: u64,
     /// Copies that were parked.
     pub parked: u64,
+    /// Deliveries of messages that have a group.
+    pub grouped: u64,
+    /// Deliveries that throttled their group or topic.
+    pub throttles: u64,
+    /// Claims of a group's message that are known to have waited behind another of its line.
+    pub in_line: u64,
+    /// Claims of a message with a group or a priority that is known to have been ready while others were taken.
+    pub passed_over: u64,
     /// Faults, by kind.
     pub faults: BTreeMap<FaultKind, u64>,
     /// Violations of [`Rule::Lost`].
@@ -102,6 +127,10 @@ impl Totals {
         self.stopped += other.stopped;
         self.handed_back += other.handed_back;
         self.parked += other.parked;
+        self.grouped += other.grouped;
+        self.throttles += other.throttles;
+        self.in_line += other.in_line;
+        self.passed_over += other.passed_over;
         self.lost += other.lost;
         self.early += other.early;
         self.violations += other.violations;
@@ -121,6 +150,10 @@ impl fmt::Display for Totals {
             stopped,
             handed_back,
             parked,
+            grouped,
+            throttles,
+            in_line,
+            passed_over,
             faults,
             lost,
             early,
@@ -129,7 +162,8 @@ impl fmt::Display for Totals {
         let faults: Vec<_> = faults.iter().map(|(kind, count)| format!("{kind:?} {count}")).collect();
         writeln!(f, "runs        {runs}\nmessages    {messages}\ndeliveries  {deliveries}")?;
         writeln!(f, "repeats     {repeats}\nstopped     {stopped}\nhanded back {handed_back}")?;
-        writeln!(f, "parked      {parked}\nfaults      {}", faults.join(", "))?;
+        writeln!(f, "parked      {parked}\ngrouped     {grouped}\nthrottles   {throttles}")?;
+        writeln!(f, "in line     {in_line}\npassed over {passed_over}\nfaults      {}", faults.join(", "))?;
         write!(f, "lost        {lost}\nearly       {early}\nviolations  {violations}")
     }
 }

@@ -7,7 +7,7 @@ use dq_postgres::PostgresStore;
 use dq_redis::RedisStore;
 use tokio::time::{Instant, sleep};
 
-use super::{PATIENCE, SETUP};
+use super::{PATIENCE, STORE_TIMEOUT};
 
 /// A kind of server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -42,12 +42,12 @@ impl Backend {
         Ok(match self {
             Self::Redis => {
                 let builder = RedisStore::builder(format!("redis://127.0.0.1:{port}"));
-                Box::new(builder.response_timeout(SETUP.store_timeout).connect().await?)
+                Box::new(builder.response_timeout(STORE_TIMEOUT).connect().await?)
             }
             Self::Postgres => {
                 let builder =
                     PostgresStore::builder(format!("postgres://postgres@127.0.0.1:{port}/postgres"));
-                Box::new(builder.response_timeout(SETUP.store_timeout).connect().await?)
+                Box::new(builder.response_timeout(STORE_TIMEOUT).connect().await?)
             }
         })
     }

@@ -7,20 +7,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use dq_core::Queue;
+use dq_core::{Queue, Store};
 use fastrand::Rng;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::MissedTickBehavior;
 
-use super::{Backend, LARGE, PATIENCE, SETUP};
-use crate::history::{Entry, History, MessageId, ProcessId};
+use super::setup::{mix, setup};
+use super::{Backend, LARGE, PATIENCE, STORE_TIMEOUT};
+use crate::history::{Entry, History, MessageId, ProcessId, Setup};
 use crate::journal::Journal;
 use crate::tap::Tap;
-use crate::workload::{Mix, Producer};
+use crate::workload::Producer;
 
-const MIX: Mix = Mix { cancels: 6.0, reschedules: 4.0, series: 0.5, parked: 1.0, pauses: 0.02, ids: 40 };
 const BETWEEN_CALLS: Duration = Duration::from_millis(3);
 /// A machine that cannot keep up gets fewer calls.
 const MOST_CALLS_AT_ONCE: usize = 1000;
@@ -42,6 +42,7 @@ impl Numbers {
 #[derive(Debug)]
 pub struct Load {
     backend: Backend,
+    setup: Setup,
     directory: PathBuf,
     producer: Producer,
     numbers: Numbers,
@@ -53,14 +54,16 @@ pub struct Load {
 
 impl Load {
     /// Starts calling the server at a loopback `port`. Every process writes its history into `directory`.
-    pub fn start(backend: Backend, port: u16, directory: &Path, random: Rng) -> anyhow::Result<Self> {
+    pub fn start(backend: Backend, port: u16, directory: &Path, seed: u64) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let journal = Journal::real(PRODUCER, File::create(directory.join("producer.jsonl"))?);
-        let producer = runtime.block_on(connect(backend, port, journal, SETUP.store_timeout))?;
+        let store = runtime.block_on(backend.connect(port))?;
+        let (setup, random) = (setup(backend, seed, store.capabilities()), Rng::with_seed(seed));
+        let producer = producer(store, &setup, journal, STORE_TIMEOUT)?;
         let (stop, stopped) = oneshot::channel();
         let numbers = Numbers::default();
         let calls = runtime.spawn(produce(producer.clone(), numbers.clone(), random, stopped));
-        Ok(Self { backend, directory: directory.to_owned(), producer, numbers, runtime, calls, stop })
+        Ok(Self { backend, setup, directory: directory.to_owned(), producer, numbers, runtime, calls, stop })
     }
 
     /// Where to note the faults.
@@ -84,31 +87,32 @@ impl Load {
         port: u16,
         stop_workers: impl FnOnce() -> anyhow::Result<()>,
     ) -> anyhow::Result<History> {
-        let Self { backend, directory, producer, runtime, calls, stop, .. } = self;
+        let Self { backend, setup, directory, producer: sender, runtime, calls, stop, .. } = self;
         drop(stop);
         runtime.block_on(async {
             calls.await?;
-            tokio::time::sleep(SETUP.store_timeout).await;
-            let inspector = connect(backend, port, producer.journal.about(INSPECTOR), PATIENCE).await?;
+            tokio::time::sleep(STORE_TIMEOUT).await;
+            let journal = sender.journal.about(INSPECTOR);
+            let inspector = producer(backend.connect(port).await?, &setup, journal, PATIENCE)?;
             anyhow::Ok(inspector.drain(PATIENCE).await?)
         })?;
         stop_workers()?;
-        drop((producer, runtime));
-        Ok(History { setup: SETUP, entries: read_entries(&directory)? })
+        drop((sender, runtime));
+        Ok(History { setup, entries: read_entries(&directory)? })
     }
 }
 
-async fn connect(
-    backend: Backend,
-    port: u16,
+fn producer(
+    store: impl Store,
+    setup: &Setup,
     journal: Journal,
     timeout: Duration,
 ) -> anyhow::Result<Producer> {
-    let store = Tap::for_producer(backend.connect(port).await?, journal.clone());
+    let store = Tap::for_producer(store, journal.clone());
     Ok(Producer {
         queue: Queue::builder(store).store_timeout(timeout).max_payload(2 * LARGE).build()?,
         journal,
-        mix: MIX,
+        mix: mix(setup),
     })
 }
 

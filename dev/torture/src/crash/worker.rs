@@ -4,11 +4,12 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use dq_core::Queue;
+use dq_core::{Queue, Store};
 use fastrand::Rng;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Backend, LARGE, SETUP};
+use super::setup::setup;
+use super::{Backend, LARGE, STORE_TIMEOUT};
 use crate::history::{FaultKind, ProcessId};
 use crate::journal::Journal;
 use crate::tap::{SLOW, Tap};
@@ -21,9 +22,11 @@ const HABITS: Habits = Habits {
     trouble: 16,
     slowness: 6,
     longest_run: Duration::from_secs(2),
+    declares_limits: true,
 };
 
-/// Works on the store at a loopback `port` until `SIGTERM`, and writes its history into `directory`.
+/// Works on the store at a loopback `port` until `SIGTERM`, and writes its history into `directory`. The
+/// seed is that of the whole run.
 pub fn work(
     backend: Backend,
     port: u16,
@@ -36,9 +39,10 @@ pub fn work(
         let mut terminate = signal(SignalKind::terminate())?;
         tokio::spawn(note_stalls(journal.clone()));
         let store = Tap::for_worker(backend.connect(port).await?, journal.clone());
-        let queue =
-            Queue::builder(store).store_timeout(SETUP.store_timeout).max_payload(2 * LARGE).build()?;
-        let worker = start_worker(&queue, &SETUP, HABITS, &journal, Rng::with_seed(seed)).await;
+        let setup = setup(backend, seed, store.capabilities());
+        let queue = Queue::builder(store).store_timeout(STORE_TIMEOUT).max_payload(2 * LARGE).build()?;
+        let random = Rng::with_seed(seed.rotate_left(32) ^ u64::from(process)).fork();
+        let worker = start_worker(&queue, &setup, HABITS, &journal, random).await;
         println!("ready");
         terminate.recv().await;
         worker.shutdown().await;

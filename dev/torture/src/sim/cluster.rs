@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
-use dq_core::Queue;
+use dq_core::store::LimitsUpdate;
+use dq_core::{Queue, Store};
 use dq_memory::MemoryStore;
 use dq_testkit::{Fault, Faults, FaultyStore, Injection};
 use fastrand::Rng;
@@ -40,6 +41,11 @@ impl Cluster {
     pub(super) async fn start(scenario: Scenario, is_fenced: bool, random: Rng) -> Self {
         let start = UNIX_EPOCH + Duration::from_secs(1_000_000_000);
         let (journal, store) = (Journal::simulated(start), MemoryStore::starting_at(start));
+        for (topic, limits) in scenario.setup.limits.iter().filter(|_| scenario.has_stored_limits) {
+            let (topic, update) =
+                (topic.name().parse().expect("a valid name"), LimitsUpdate::Declare(limits.clone()));
+            store.limits(&topic, &update).await.expect("the store itself meets no faults");
+        }
         let network = Network { is_fenced, timeout: scenario.setup.store_timeout, is_healed: false.into() };
         let mut cluster = Self {
             journal,

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Fence, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Pass,
-    Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
-    StoreError, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Fence, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
+    NodeUpdate, Page, PageRequest, Pass, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
+    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, TopicName, async_trait,
 };
 use fastrand::Rng;
 use parking_lot::Mutex;
@@ -127,6 +127,11 @@ impl Store for Link {
         self.carry(async move { store.nodes(&topic, &update).await }).await
     }
 
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        let (store, topic, update) = (self.store.clone(), topic.clone(), update.clone());
+        self.carry(async move { store.limits(&topic, &update).await }).await
+    }
+
     async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {
         self.store.get(topic, shelf, id).await
     }
@@ -141,6 +146,10 @@ impl Store for Link {
 
     async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>> {
         self.store.topics(page).await
+    }
+
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        self.store.groups(topic, page).await
     }
 
     async fn set_paused(&self, topic: &TopicName, paused: bool) -> Reply<()> {

@@ -22,7 +22,8 @@ use crate::workload::millis;
 /// How long the queue may take to drain once the faults have stopped.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Runs one seed. The same seed always gives the same history. One in five has no faults.
+/// Runs one seed. The same seed always gives the same history. One in five has no faults, and one in three no
+/// groups, priorities or limits.
 pub fn simulate(seed: u64) -> History {
     run(seed, true)
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use dq_core::Unacked;
+use dq_core::{Limits, Rate, Unacked};
 use dq_testkit::{Call, Fault, Faults, HintFault};
 use fastrand::Rng;
 
 use super::link::MOST_LATENESS;
-use crate::history::Setup;
-use crate::workload::{Habits, Mix, millis, one_of};
+use crate::history::{Setup, Topic};
+use crate::workload::{GroupMix, Habits, Mix, millis, one_of};
 
 /// The most that an ordinary call takes. It is no fault, and excuses nothing.
 pub(super) const LATENCY: Fault = Fault::Jitter(Duration::from_millis(8));
@@ -22,6 +22,8 @@ pub(super) struct Scenario {
     /// How long calls and faults go on.
     pub length: Duration,
     pub has_faults: bool,
+    /// The store has the limits before any worker starts, so a worker need not declare them.
+    pub has_stored_limits: bool,
     has_late_calls: bool,
     trouble: u64,
 }
@@ -32,6 +34,8 @@ impl Scenario {
         let has_faults = !seed.is_multiple_of(5);
         // Not in every seed, since the longer `linger` leaves the checker more in doubt.
         let has_late_calls = has_faults && random.bool();
+        let has_groups = !seed.is_multiple_of(3);
+        let limited = Topic::HANDLED.into_iter().filter(|_| has_groups);
         let setup = Setup {
             lease,
             timeout: random.bool().then(|| millis(random, 100..=500)),
@@ -48,6 +52,9 @@ impl Scenario {
             linger: store_timeout + if has_late_calls { MOST_LATENESS } else { Duration::ZERO },
             sees_every_claim: true,
             commits_may_hang: false,
+            restarts_undo_claims: false,
+            turn_slack: Duration::ZERO,
+            limits: limited.map(|topic| (topic, draw_limits(random))).collect(),
         };
         let mix = Mix {
             cancels: 7.0,
@@ -56,6 +63,14 @@ impl Scenario {
             parked: 12.0,
             pauses: 2.0,
             ids: random.u64(2..=5),
+            groups: has_groups.then(|| GroupMix {
+                grouped: one_of(random, &[50.0, 80.0, 100.0]),
+                prioritised: one_of(random, &[0.0, 20.0, 50.0]),
+                batches: one_of(random, &[5.0, 15.0]),
+                steering: one_of(random, &[0.0, 6.0]),
+                groups: random.u64(1..=4),
+                calls_per_group: 1000,
+            }),
         };
         Self {
             setup,
@@ -64,6 +79,7 @@ impl Scenario {
             calls: 40,
             length: millis(random, 500..=1100),
             has_faults,
+            has_stored_limits: random.bool(),
             has_late_calls,
             trouble: random.u64(1..=3),
         }
@@ -77,6 +93,7 @@ impl Scenario {
             trouble: self.trouble,
             slowness: one_of(random, &[2, 6]),
             longest_run: self.setup.lease * 2,
+            declares_limits: !self.has_stored_limits || random.bool(),
         }
     }
 
@@ -110,4 +127,18 @@ impl Scenario {
         }
         faults.set_rate(Call::ALL, LATENCY, one_of(random, &[0.0, 0.5, 1.0]));
     }
+}
+
+/// Any mixture of limits, or none. They are low enough to hold messages back in most seeds.
+fn draw_limits(random: &mut Rng) -> Limits {
+    let mut rate = |per_second| {
+        let rate = Rate::per_second(random.u32(per_second));
+        (random.u8(..3) == 0).then(|| one_of(random, &[rate, rate.burst(1), rate.burst(3)]))
+    };
+    let mut limits = Limits::default();
+    (limits.group_rate, limits.total_rate) = (rate(5..=40), rate(15..=80));
+    limits.ordered = random.bool();
+    limits.group_concurrency = one_of(random, &[None, Some(1), Some(2)]).filter(|_| !limits.ordered);
+    limits.total_concurrency = one_of(random, &[None, None, None, Some(1), Some(2), Some(4)]);
+    limits
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::work::{Interruption, Stopping, Watch, work};
 use super::{Ticket, millis, one_of};
-use crate::history::{Ending, Event, HoldId, Role, Start};
+use crate::history::{Ending, Event, HoldId, Role, Start, micros};
 use crate::journal::{Journal, time};
 
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub(super) struct Handlers {
     /// One run in this many of a troublesome message is slow.
     pub slowness: u8,
     pub longest_run: Duration,
+    /// Whether a handler may throttle its group or its topic.
+    pub throttles: bool,
 }
 
 /// Writes the end of a run when it is dropped.
@@ -71,6 +73,14 @@ impl Handlers {
         let answer = if is_troublesome { one_of(&mut random, endings) } else { endings[0] };
         run.ending = match interruption {
             None if answer == Ending::Renew && random.u8(..3) == 0 => Ending::HandedBackUnasked,
+            None if answer == Ending::Failed && role == Role::Handler && self.throttles => {
+                let delay = micros(millis(&mut random, 0..=150));
+                match random.u8(..12) {
+                    0 => Ending::ThrottledTopic(delay),
+                    1..4 => Ending::ThrottledGroup(delay),
+                    _ => answer,
+                }
+            }
             None => answer,
             Some(Interruption::LostLease) if role != Role::Handler || random.u8(..4) > 0 => Ending::Stopped,
             Some(_) => Ending::HandedBack,
@@ -140,6 +150,8 @@ fn result(ending: Ending) -> HandlerResult {
         Ending::Finish => Ok(Outcome::finish()),
         Ending::HandedBack | Ending::HandedBackUnasked => Ok(Outcome::hand_back()),
         Ending::Renew => Ok(Outcome::renew()),
+        Ending::ThrottledGroup(delay) => Ok(Outcome::throttle_group(Duration::from_micros(delay))),
+        Ending::ThrottledTopic(delay) => Ok(Outcome::throttle_topic(Duration::from_micros(delay))),
         Ending::Permanent => Err(anyhow!("on purpose")).permanent(),
         _ => Err(anyhow!("on purpose")),
     }

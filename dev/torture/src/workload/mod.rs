@@ -1,5 +1,7 @@
 //! The application under test, which is the same in the simulation and among real crashes.
 
+mod drain;
+mod groups;
 mod handlers;
 mod producer;
 mod ticket;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use dq_core::{Channel, TopicName};
 use fastrand::Rng;
 
+pub(crate) use self::groups::GroupMix;
 pub(crate) use self::producer::{Mix, Producer};
 pub(crate) use self::ticket::Ticket;
 pub(crate) use self::worker::{Habits, Worker, start_worker};
@@ -22,7 +25,10 @@ const EVENTS: Channel<Ticket> = Channel::new(Topic::Events.name());
 impl Topic {
     const ALL: [Self; 3] = [Self::Jobs, Self::Manual, Self::Events];
 
-    const fn name(self) -> &'static str {
+    /// Those that have a handler. A broadcast has no group.
+    pub(crate) const HANDLED: [Self; 2] = [Self::Jobs, Self::Manual];
+
+    pub(crate) const fn name(self) -> &'static str {
         match self {
             Self::Jobs => "jobs",
             Self::Manual => "manual",

@@ -1,16 +1,16 @@
-//! Random calls to a queue, and the wait for it to drain.
+//! Random calls to a queue.
 
 use std::time::Duration;
 
-use dq_core::{PageRequest, Queue, Receipt, Replayed, Rescheduled, Result, Schedule, Sent};
+use dq_core::{PageRequest, Queue, Receipt, RepeatBuilder, Replayed, Rescheduled, Result, Schedule, Sent};
 use fastrand::Rng;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::{EVENTS, Ticket, millis, one_of};
-use crate::history::{Answer, Call, Event, MessageId, Model, Topic, micros};
+use super::{EVENTS, GroupMix, Ticket, millis, one_of};
+use crate::history::{Answer, Call, Event, Line, MessageId, Model, Topic, micros};
 use crate::journal::Journal;
 
-const SERIES: [(Topic, &str); 2] = [(Topic::Jobs, "report"), (Topic::Manual, "sweep")];
+pub(super) const SERIES: [(Topic, &str); 2] = [(Topic::Jobs, "report"), (Topic::Manual, "sweep")];
 
 /// Out of a hundred calls, how many are of each kind. The rest are sends.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,8 @@ pub(crate) struct Mix {
     pub pauses: f64,
     /// Calls choose among this many ids of a topic, so that they meet each other's messages.
     pub ids: u64,
+    /// `None` keeps every message plain.
+    pub groups: Option<GroupMix>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +44,7 @@ impl Producer {
             roll -= share;
             roll < 0.0
         };
+        let groups = mix.groups.filter(|_| topic != Topic::Events);
         if falls_in(mix.cancels) {
             self.cancel(topic, &id).await;
         } else if falls_in(mix.reschedules) {
@@ -54,20 +57,32 @@ impl Producer {
             // The drain resumes what a failure here leaves paused.
             let _ = self.queue.pause(&topic.typed()).await;
             sleep(millis(random, 0..=400)).await;
-            let _ = self.queue.resume(&topic.typed()).await;
+            self.steer(topic, Call::Resume(None), self.queue.resume(&topic.typed())).await;
+        } else if let Some(groups) = groups.filter(|groups| falls_in(groups.batches)) {
+            self.send_in_order(topic, number, groups.line_with_group(number, random), random).await;
+        } else if let Some(groups) = groups.filter(|groups| falls_in(groups.steering)) {
+            self.hold_back_for_a_while(topic, groups.group(number, random), random).await;
         } else {
-            let id = if random.u8(..3) == 0 { format!("only{number}") } else { id };
-            self.send(topic, &id, number, random).await;
+            let is_shared = random.u8(..3) > 0;
+            let id = if is_shared { id } else { format!("only{number}") };
+            let line = groups.map(|groups| groups.line(number, is_shared, random)).unwrap_or_default();
+            self.send(topic, &id, number, line, random).await;
         }
     }
 
-    async fn record(&self, topic: Topic, id: &str, call: Call, answer: impl Future<Output = Result<Answer>>) {
+    pub(super) async fn record(
+        &self,
+        topic: Topic,
+        id: &str,
+        call: Call,
+        answer: impl Future<Output = Result<Answer>>,
+    ) {
         let began = self.journal.now();
         let answer = answer.await.unwrap_or(Answer::Failed);
         self.journal.write(Event::Called { began, topic, id: id.into(), call, answer });
     }
 
-    async fn send(&self, topic: Topic, id: &str, message: MessageId, random: &mut Rng) {
+    async fn send(&self, topic: Topic, id: &str, message: MessageId, line: Line, random: &mut Rng) {
         let delay = if random.u8(..4) == 0 { Duration::ZERO } else { millis(random, 1..=400) };
         let (if_absent, is_plain, ticket) = (random.u8(..6) == 0, random.u8(..3) > 0, Ticket::new(message));
         let (model, sending) = if topic == Topic::Events {
@@ -79,7 +94,7 @@ impl Producer {
                 (Model::Everywhere, send.everywhere().into_future())
             }
         } else {
-            let send = self.queue.send(&topic.typed(), &ticket).id(id).after(delay);
+            let send = self.send_to(topic, line, &ticket).id(id).after(delay);
             let send = if if_absent { send.if_absent() } else { send };
             if is_plain {
                 (Model::Single, send.into_future())
@@ -88,7 +103,7 @@ impl Producer {
                 (Model::Segmented(offsets.map(micros).into()), send.segments(offsets).into_future())
             }
         };
-        let call = Call::Send { message, delay: micros(delay), model, if_absent };
+        let call = Call::Send { message, delay: micros(delay), model, if_absent, line };
         self.record(topic, id, call, async { sending.await.map(answer_of) }).await;
     }
 
@@ -96,8 +111,9 @@ impl Producer {
     pub(crate) async fn send_padded(&self, message: MessageId, padding: usize) -> bool {
         let (topic, id, ticket) =
             (Topic::Jobs, format!("large{message}"), Ticket::new(message).padded(padding));
-        let (call, mut is_confirmed) =
-            (Call::Send { message, delay: 0, model: Model::Single, if_absent: false }, false);
+        let call =
+            Call::Send { message, delay: 0, model: Model::Single, if_absent: false, line: Line::default() };
+        let mut is_confirmed = false;
         let send = async {
             let receipt = self.queue.send(&topic.typed(), &ticket).id(&id).await?;
             is_confirmed = true;
@@ -107,7 +123,7 @@ impl Producer {
         is_confirmed
     }
 
-    async fn cancel(&self, topic: Topic, id: &str) {
+    pub(super) async fn cancel(&self, topic: Topic, id: &str) {
         let cancel = async { Ok(found(self.queue.cancel(&topic.typed(), id).await?.was_found())) };
         self.record(topic, id, Call::Cancel, cancel).await;
     }
@@ -130,11 +146,14 @@ impl Producer {
             1 => self.reschedule(topic, id, millis(random, 0..=200)).await,
             _ => {
                 let period = millis(random, 50..=300);
+                let line = self.mix.groups.map(|groups| groups.line(0, true, random)).unwrap_or_default();
                 let repeat = async {
                     let (schedule, ticket) = (Schedule::every(period)?, Ticket::new(message));
-                    self.queue.repeat(&topic.typed(), id, schedule, &ticket).await.map(answer_of)
+                    let repeat =
+                        self.queue.repeat(&topic.typed(), id, schedule, &ticket).priority(line.priority);
+                    line.group.into_iter().fold(repeat, RepeatBuilder::group).await.map(answer_of)
                 };
-                self.record(topic, id, Call::Repeat { message, period: micros(period) }, repeat).await;
+                self.record(topic, id, Call::Repeat { message, period: micros(period), line }, repeat).await;
             }
         }
     }
@@ -159,56 +178,13 @@ impl Producer {
         };
         self.record(topic, key, Call::Replay { message }, replay).await;
     }
-
-    /// Ends the series and the pauses, waits until nothing is live, and writes down what is left.
-    pub(crate) async fn drain(&self, patience: Duration) -> Result<()> {
-        let deadline = Instant::now() + patience;
-        for (topic, id) in SERIES {
-            self.cancel(topic, id).await;
-        }
-        for topic in Topic::ALL.map(Topic::typed) {
-            if self.queue.stats(&topic).await?.paused {
-                self.queue.resume(&topic).await?;
-            }
-        }
-        for topic in Topic::ALL {
-            let typed = topic.typed();
-            let mut page = loop {
-                let page = self.queue.list(&typed, &PageRequest::first(20)).await?;
-                if page.items.is_empty() || Instant::now() > deadline {
-                    break page;
-                }
-                sleep(Duration::from_millis(200)).await;
-            };
-            // All of them, since the checker counts a message that is not listed as lost.
-            let mut request = PageRequest::first(500);
-            loop {
-                for message in page.items {
-                    self.journal.write(Event::Left { topic, id: message.id().to_string(), parked: false });
-                }
-                let Some(next) = page.next else { break };
-                request.after = Some(next);
-                page = self.queue.list(&typed, &request).await?;
-            }
-            let mut request = PageRequest::first(500);
-            loop {
-                let page = self.queue.parked(&typed, &request).await?;
-                for copy in page.items {
-                    self.journal.write(Event::Left { topic, id: copy.key.to_string(), parked: true });
-                }
-                let Some(next) = page.next else { break };
-                request.after = Some(next);
-            }
-        }
-        Ok(())
-    }
 }
 
 fn found(found: bool) -> Answer {
     if found { Answer::Changed } else { Answer::NotFound }
 }
 
-fn answer_of(receipt: Receipt) -> Answer {
+pub(super) fn answer_of(receipt: Receipt) -> Answer {
     match receipt.outcome {
         Sent::Created => Answer::Created,
         Sent::Replaced => Answer::Changed,

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dq_core::{
-    Candidate, Cluster, Cron, LeastLoaded, LoadBalancer, NodeId, Pick, Queue, Random, RoundRobin, Sticky,
-    Ticker, WorkerBuilder,
+    Candidate, Cluster, Cron, HandlerRoute, LeastLoaded, Limits, LoadBalancer, NodeId, Pick, Queue, Random,
+    RoundRobin, Sticky, Ticker, WorkerBuilder,
 };
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::handlers::Handlers;
 use super::work::Stopping;
-use super::{EVENTS, millis};
+use super::{EVENTS, Ticket, millis};
 use crate::history::{Event, LISTENERS, Setup, Topic};
 use crate::journal::Journal;
 
@@ -27,6 +27,8 @@ pub(crate) struct Habits {
     /// One run in this many of a troublesome message is slow.
     pub slowness: u8,
     pub longest_run: Duration,
+    /// If not, it relies on the limits that the store has.
+    pub declares_limits: bool,
 }
 
 /// A worker whose handlers can tell its end from a lost lease without asking dq.
@@ -65,6 +67,7 @@ pub(crate) async fn start_worker(
         trouble: habits.trouble,
         slowness: habits.slowness,
         longest_run: habits.longest_run,
+        throttles: !setup.limits.is_empty(),
     };
     let mut builder = configure(queue.worker(), setup)
         .concurrency(habits.concurrency)
@@ -72,10 +75,14 @@ pub(crate) async fn start_worker(
         .poll_interval(habits.poll_interval)
         .hand_back(random.u8(..5) > 0);
     let (automatic, manual) = (handlers.clone(), handlers.clone());
-    for mut route in [
+    let routes = [
         Topic::Jobs.typed().handle(move |delivery| automatic.handle(delivery)),
         Topic::Manual.typed().handle_manual(move |delivery, ack| manual.handle_manual(delivery, ack)),
-    ] {
+    ];
+    for (topic, mut route) in Topic::HANDLED.into_iter().zip(routes) {
+        if let Some(limits) = setup.limits.get(&topic).filter(|_| habits.declares_limits) {
+            route = with_limits(route, limits);
+        }
         if setup.has_final_handler {
             let handlers = handlers.clone();
             route = route.on_final(move |delivery, _| handlers.on_final(delivery));
@@ -105,6 +112,14 @@ fn configure(builder: WorkerBuilder, setup: &Setup) -> WorkerBuilder {
         .max_deliveries(setup.max_deliveries)
         .unacked(setup.unacked)
         .heartbeat(setup.heartbeat)
+}
+
+fn with_limits(route: HandlerRoute<Ticket>, limits: &Limits) -> HandlerRoute<Ticket> {
+    let route = if limits.ordered { route.ordered() } else { route };
+    let route = limits.group_concurrency.into_iter().fold(route, HandlerRoute::group_concurrency);
+    let route = limits.group_rate.into_iter().fold(route, HandlerRoute::group_rate);
+    let route = limits.total_concurrency.into_iter().fold(route, HandlerRoute::total_concurrency);
+    limits.total_rate.into_iter().fold(route, HandlerRoute::total_rate)
 }
 
 fn with_scheduler(builder: WorkerBuilder, random: &mut Rng) -> WorkerBuilder {

@@ -14,6 +14,8 @@ fn no_seed_breaks_a_rule() {
         "{totals}"
     );
     assert!(totals.stopped > 3 && totals.handed_back > 3, "{totals}");
+    assert!(totals.grouped > 4_000 && totals.deliveries - totals.grouped > 4_000, "{totals}");
+    assert!(totals.throttles > 200 && totals.in_line > 2_000 && totals.passed_over > 200, "{totals}");
     for kind in [Kill, Shutdown, Stall, Swallow, LostReply, FailedCall, Slow, Busy, Hint, LateCall] {
         assert!(totals.faults.contains_key(&kind), "no {kind:?} in:\n{totals}");
     }

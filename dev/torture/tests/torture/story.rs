@@ -1,8 +1,9 @@
-//! Histories written out step by step, about one id. Times are in milliseconds.
+//! Histories written out step by step, about one message at a time. Times are in milliseconds.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dq_core::Unacked;
+use dq_core::{Limits, Unacked};
 use dq_torture::check::{Rule, check};
 use dq_torture::history::*;
 
@@ -13,13 +14,28 @@ pub(crate) struct Story {
     /// What the next run is told.
     pub next: Start,
     now: Micros,
+    /// The message that steps are about.
+    message: MessageId,
+    records: BTreeMap<MessageId, Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    stamp: u64,
     revision: u32,
+    due: Micros,
+    claims: u32,
+    hold: HoldId,
+}
+
+pub(crate) fn send(message: MessageId, delay: Micros, model: Model, line: Line) -> Call {
+    Call::Send { message, delay, model, if_absent: false, line }
 }
 
 impl Story {
     /// Message 1 is sent at 0, to be due at 100. Leases last 1,000, and there is one retry, after 50.
     pub(crate) fn sent(model: Model) -> Self {
-        Self::begun_by(Call::Send { message: 1, delay: 100_000, model, if_absent: false })
+        Self::begun_by(send(1, 100_000, model, Line::default()))
     }
 
     pub(crate) fn begun_by(call: Call) -> Self {
@@ -44,9 +60,66 @@ impl Story {
             linger: second,
             sees_every_claim: true,
             commits_may_hang: false,
+            restarts_undo_claims: false,
+            turn_slack: Duration::ZERO,
+            limits: BTreeMap::new(),
         };
         let next = Start { hold: 0, role: Role::Handler, due: 0, planned: 0, attempt: 1, segment: None };
-        Self { history: History { setup, entries: Vec::new() }, next, now: 0, revision: 0 }
+        Self {
+            history: History { setup, entries: Vec::new() },
+            next,
+            now: 0,
+            message: 1,
+            records: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn limited(change: impl FnOnce(&mut Limits)) -> Self {
+        let mut story = Self::empty();
+        change(story.history.setup.limits.entry(Topic::Jobs).or_default());
+        story
+    }
+
+    pub(crate) fn about(self, message: MessageId) -> Self {
+        Self { message, ..self }
+    }
+
+    /// Message 1 has the id "a", 2 has "b", and so on.
+    fn id(&self) -> String {
+        char::from(b'a' + self.message as u8 - 1).into()
+    }
+
+    fn record(&mut self) -> &mut Record {
+        self.records.entry(self.message).or_default()
+    }
+
+    /// Sends a message that is due now, and goes on about it.
+    pub(crate) fn send(self, message: MessageId, line: Line) -> Self {
+        let now = self.now / 1000;
+        self.about(message).call(send(message, 0, Model::Single, line), Answer::Created).due(now)
+    }
+
+    /// Sets the record's due time.
+    pub(crate) fn due(mut self, millis: u64) -> Self {
+        self.record().due = millis * 1000;
+        self
+    }
+
+    /// A put replaces the record.
+    pub(crate) fn rewritten(mut self) -> Self {
+        *self.record() = Record { stamp: self.record().stamp + 1, ..Record::default() };
+        self
+    }
+
+    pub(crate) fn call_on(self, id: &str, call: Call, answer: Answer) -> Self {
+        let began = self.now;
+        self.by(0, Event::Called { began, topic: Topic::Jobs, id: id.into(), call, answer })
+    }
+
+    pub(crate) fn restart(mut self, undoes_claims: bool) -> Self {
+        let now = self.now;
+        self.history.setup.restarts_undo_claims = undoes_claims;
+        self.by(0, Event::Fault { kind: FaultKind::ServerRestart, from: now, until: now })
     }
 
     pub(crate) fn at(self, millis: u64) -> Self {
@@ -63,8 +136,8 @@ impl Story {
     }
 
     pub(crate) fn call_by(self, process: ProcessId, call: Call, answer: Answer) -> Self {
-        let began = self.now;
-        self.by(process, Event::Called { began, topic: Topic::Jobs, id: "a".into(), call, answer })
+        let (began, id) = (self.now, self.id());
+        self.by(process, Event::Called { began, topic: Topic::Jobs, id, call, answer })
     }
 
     pub(crate) fn fault(self, process: ProcessId) -> Self {
@@ -82,36 +155,48 @@ impl Story {
         self
     }
 
-    /// Claims the record, and starts its handler.
-    pub(crate) fn start(mut self) -> Self {
+    pub(crate) fn claim(mut self) -> Self {
         self.next.hold += 1;
-        let (start, now, revision) = (self.next.clone(), self.now, self.revision);
-        let claim = Claim {
-            hold: start.hold,
-            now,
-            topic: Topic::Jobs,
-            id: "a".into(),
-            message: 1,
-            stamp: 1,
-            revision,
-        };
-        self.by(WORKER, Event::Claimed(claim)).by(WORKER, Event::Started(start))
+        let (hold, now, id, message) = (self.next.hold, self.now, self.id(), self.message);
+        let record = self.record();
+        (record.hold, record.claims) = (hold, record.claims + 1);
+        let Record { stamp, revision, due, claims, .. } = *record;
+        let claim = Claim { hold, now, topic: Topic::Jobs, id, message, stamp, revision, due, claims };
+        self.by(WORKER, Event::Claimed(claim))
     }
 
-    pub(crate) fn end(self, ending: Ending) -> Self {
-        let (hold, role) = (self.next.hold, self.next.role);
+    /// Claims the record, and starts its handler.
+    pub(crate) fn start(self) -> Self {
+        let claimed = self.claim();
+        let start = claimed.next.clone();
+        claimed.by(WORKER, Event::Started(start))
+    }
+
+    pub(crate) fn end(mut self, ending: Ending) -> Self {
+        let (hold, role) = (self.record().hold, self.next.role);
         self.by(WORKER, Event::Ended { hold, role, ending })
     }
 
     pub(crate) fn settle(mut self, hold: HoldId, action: Action, park: Option<&str>) -> Self {
-        self.revision += 1;
+        let record = self.record();
+        (record.revision, record.claims) = (record.revision + 1, 0);
         let settling = Event::Settling { hold, action, park: park.map(Into::into) };
         self.by(WORKER, settling).by(WORKER, Event::Settled { hold, applied: true })
     }
 
+    /// Settles the record's latest hold.
+    pub(crate) fn release(mut self, action: Action) -> Self {
+        let hold = self.record().hold;
+        self.settle(hold, action, None)
+    }
+
+    /// The handler that is running succeeds.
+    pub(crate) fn finish(self) -> Self {
+        self.end(Ending::Done).release(Action::Remove)
+    }
+
     pub(crate) fn run(self, ending: Ending, action: Action) -> Self {
-        let hold = self.next.hold + 1;
-        self.start().end(ending).settle(hold, action, None)
+        self.start().end(ending).release(action)
     }
 
     pub(crate) fn done(self) -> Self {

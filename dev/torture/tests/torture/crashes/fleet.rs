@@ -22,6 +22,7 @@ const ORDINARY_REPLY: usize = 64 * 1024;
 pub(super) struct Fleet<'a> {
     backend: Backend,
     directory: &'a Path,
+    seed: u64,
     random: Rng,
     workers: Vec<(ProcessId, Process)>,
     leaving: Vec<Process>,
@@ -34,14 +35,15 @@ pub(super) struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    pub(super) fn start(backend: Backend, directory: &'a Path, random: Rng) -> Self {
+    pub(super) fn start(backend: Backend, directory: &'a Path, seed: u64) -> Self {
         let server = Server::start(backend);
         let proxies = (0..=WORKERS).map(|_| Proxy::to(server.port())).collect();
         let (workers, leaving, dropouts) = Default::default();
         let mut fleet = Self {
             backend,
             directory,
-            random,
+            seed,
+            random: Rng::with_seed(seed).fork(),
             workers,
             leaving,
             started: PRODUCER,
@@ -65,7 +67,7 @@ impl<'a> Fleet<'a> {
         self.started += 1;
         let mut command = Command::new(env!("CARGO_BIN_EXE_dq-torture"));
         command.args(["work", self.backend.name()]).env("RUST_LIB_BACKTRACE", "0");
-        let numbers = [self.proxies[place].port().into(), self.started.into(), self.random.u64(..)];
+        let numbers = [self.proxies[place].port().into(), self.started.into(), self.seed];
         let mut worker = Process::spawn(command.args(numbers.map(|n| n.to_string())).arg(self.directory));
         worker.wait_for_line("ready");
         (self.started, worker)

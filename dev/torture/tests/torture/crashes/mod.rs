@@ -15,16 +15,14 @@ use dq_torture::history::FaultKind::{
     Cut, Kill, LostReply, ServerRestart, Shutdown, Stall, StalledReply, Swallow,
 };
 use dq_torture::history::History;
-use fastrand::Rng;
 
 use self::fleet::Fleet;
 
-/// Every kind of fault strikes at least once, however short `length` is. The seed chooses the calls and the faults;
-/// their timing is up to the machine.
+/// Every kind of fault strikes at least once, however short `length` is. The seed chooses the limits, the calls and the
+/// faults; their timing is up to the machine.
 fn run(backend: Backend, length: Duration, seed: u64, directory: &Path) -> anyhow::Result<History> {
-    let mut random = Rng::with_seed(seed);
-    let mut fleet = Fleet::start(backend, directory, random.fork());
-    let load = Load::start(backend, fleet.producer_port(), directory, random)?;
+    let mut fleet = Fleet::start(backend, directory, seed);
+    let load = Load::start(backend, fleet.producer_port(), directory, seed)?;
     let end = Instant::now() + length;
     fleet.suffer_each_fault(&load, None);
     while Instant::now() < end {
@@ -40,11 +38,14 @@ fn survives(backend: Backend) {
     let seed = env::var("DQ_CRASH_SEED").map_or(1, |seed| seed.parse().expect("a seed is a whole number"));
     println!("seed        {seed}");
     let directory = tempfile::tempdir().unwrap();
-    let report = check(&run(backend, length, seed, directory.path()).unwrap());
+    let history = run(backend, length, seed, directory.path()).unwrap();
+    history.setup.limits.iter().for_each(|(topic, limits)| println!("limits      {topic:?}: {limits:?}"));
+    let report = check(&history);
     println!("{}", report.totals);
     report.violations.iter().take(20).for_each(|violation| println!("  {violation}"));
     assert!(report.violations.is_empty(), "the history is in {}", directory.keep().display());
     assert!(report.totals.messages > 0 && report.totals.deliveries > 0);
+    assert!(history.setup.limits.is_empty() || report.totals.grouped > 0);
     for kind in [Kill, Shutdown, Stall, ServerRestart, Cut, Swallow, LostReply, StalledReply] {
         assert!(report.totals.faults.contains_key(&kind), "no {kind:?}");
     }
