@@ -272,3 +272,80 @@ async fn failing_links_and_dying_workers_break_no_order_and_lose_nothing() {
         assert_eq!(rig.queue.groups(&JOBS, &PageRequest::default()).await.unwrap().items, [], "seed {seed}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_was_handed_off_gives_no_share_back() {
+    #[derive(Clone)]
+    struct FirstToTheOther;
+    impl LoadBalancer for FirstToTheOther {
+        fn pick(&mut self, message: &Candidate<'_>, cluster: &Cluster<'_>) -> Pick {
+            let other = cluster.nodes().iter().find(|node| node.name() == "other");
+            other.filter(|_| message.id() == "first").map_or(Pick::Here, Pick::from)
+        }
+    }
+    let rig = Rig::new();
+    let (queue, faults) = rig.faulty();
+    let cannot_decode = Topic::<u64>::new("jobs").handle(async |_: Delivery<u64>| Ok(()));
+    let other = queue.worker().node("other").route(cannot_decode.scheduler(Ticker::every(DAY)));
+    let _other = other.start().await.unwrap();
+    let _worker =
+        rig.start(rig.route().total_rate(Rate::per_second(10).burst(1)).balancer(FirstToTheOther)).await;
+    rig.until(500).await;
+
+    // It is collected when the second has spent the next share.
+    faults.script(Call::Claim, Fault::Delay(ms(110)), 1);
+    send_in(&rig, "a", &["first", "second", "third"]).await;
+    rig.until(900).await;
+    assert_eq!((payloads(&rig), rig.times()), (vec!["second".into(), "third".into()], vec![600, 700]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_retry_of_a_redefined_series_holds_up_only_an_ordered_group() {
+    for (is_ordered, group, expected) in
+        [(true, Some("a"), 11_100), (false, Some("a"), 1200), (true, None, 1200)]
+    {
+        let rig = Rig::new();
+        let recorder = rig.clone();
+        let route = JOBS.handle(move |delivery: Delivery<String>| async move {
+            recorder.record(&delivery);
+            tokio::time::sleep(ms(if *delivery == "old" { 100 } else { 0 })).await;
+            if *delivery == "old" { bail!("not yet") } else { Ok(Outcome::finish()) }
+        });
+        let route = route.retry_after(secs(10));
+        let _worker = rig.start(if is_ordered { route.ordered() } else { route }).await;
+        for (payload, until) in [("old", 1050), ("new", 1200)] {
+            let series =
+                rig.queue.repeat(&JOBS, "series", "* * * * * *".parse().unwrap(), &payload.to_owned());
+            group.into_iter().fold(series.priority(Priority::High), RepeatBuilder::group).await.unwrap();
+            rig.until(until).await;
+        }
+        group
+            .into_iter()
+            .fold(rig.send("behind").priority(Priority::High), SendBuilder::group)
+            .await
+            .unwrap();
+        rig.until(12_000).await;
+        assert_eq!(rig.times_of("behind"), [expected], "ordered: {is_ordered}, group: {group:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redefined_series_that_throttles_waits_for_the_time() {
+    for outcome in [Outcome::throttle_group(ms(300)), Outcome::throttle_topic(ms(300))] {
+        let rig = Rig::new();
+        let recorder = rig.clone();
+        let route = JOBS.handle(move |delivery: Delivery<String>| async move {
+            recorder.record(&delivery);
+            tokio::time::sleep(ms(100)).await;
+            Ok(if *delivery == "old" { outcome } else { Outcome::finish() })
+        });
+        let _worker = rig.start(route).await;
+        for (payload, until) in [("old", 1050), ("new", 1900)] {
+            let series =
+                rig.queue.repeat(&JOBS, "series", "* * * * * *".parse().unwrap(), &payload.to_owned());
+            series.group("a").await.unwrap();
+            rig.until(until).await;
+        }
+        assert_eq!(rig.times(), [1000, 1400]);
+    }
+}

@@ -262,12 +262,18 @@ impl Job {
         if throttle.is_some() || settlement.terms.is_some() {
             let terms = settlement.terms.get_or_insert_default();
             (terms.is_same_delivery, terms.throttle) = (effect.is_same_delivery(), throttle);
-            terms.refund = (!ran_main_handler).then_some(self.claimed_at);
+            terms.refund = (!ran_main_handler && !self.may_be_collected()).then_some(self.claimed_at);
         }
         let park = park.map(|copy| Progress { origin: Some(self.id().clone()), ..copy });
         settlement.park = park.as_ref().map(|copy| self.parked_copy(copy));
         let details = park.or(next.filter(|_| effect != Effect::Done).map(|(_, progress)| progress));
         self.submit(settlement, effect, details.map(Box::new), if_redefined, confirm);
+    }
+
+    /// Whether its claim may have collected an assignment. Its share of the rates was then spent by an earlier claim,
+    /// whose time is not known here, and a refund as of a later time would let too many start.
+    fn may_be_collected(&self) -> bool {
+        self.progress.is_suspect() || (self.progress.handed_off && self.progress.given_up.is_none())
     }
 
     fn attempt(&self, ending: Ending) -> Attempt {
@@ -359,18 +365,23 @@ impl Attempt {
 
     /// What it means for the series as that is now.
     fn decide_again(&self, settler: &Settler, model: &Model) -> Option<Change> {
-        let Decision { effect, next, park } = settler.decide(model, self.clone());
+        let mut attempt = self.clone();
+        // A stale settlement throttles nothing, so the occurrence itself must wait.
+        if let Ending::Throttled(Throttle::Group(delay) | Throttle::Topic(delay)) = self.ending {
+            (attempt.ending, attempt.has_group) = (Ending::Throttled(Throttle::Group(delay)), false);
+        }
+        let Decision { effect, next, park } = settler.decide(model, attempt);
         let Some(mut failed) = park else {
             return next.map(|(due, progress)| Change {
                 due,
                 progress,
-                keeps_place: effect.is_same_delivery(),
+                is_same_delivery: effect.is_same_delivery(),
             });
         };
         // Only a lease can park. This has whoever claims it next do so, without a final handler.
         failed.detached = false;
         failed.given_up.iter_mut().for_each(|given_up| given_up.vanished = FINAL_DELIVERIES);
-        Some(Change { due: When::At(self.due), progress: failed, keeps_place: true })
+        Some(Change { due: When::At(self.due), progress: failed, is_same_delivery: true })
     }
 }
 

@@ -257,7 +257,7 @@ impl Waiter<Settlement> for PendingExtension {
             tokio::spawn(async move {
                 let Self { leases, lease, .. } = &self;
                 let postpone = |_: &_, progress| {
-                    Some(Change { due: When::After(leases.length), progress, keeps_place: true })
+                    Some(Change { due: When::After(leases.length), progress, is_same_delivery: true })
                 };
                 // If the series is gone too, the first answer says whether there is still a permit to extend.
                 let followed = leases.series.change(&lease.id, lease.token, postpone).await.ok();
