@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use dq_core::Result;
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Fence, Hint, Id, NodeEntry, NodeUpdate, Page, PageRequest, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store,
-    StoreError, Timed, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Fence, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
+    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
+    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, TopicName, async_trait,
 };
 use sqlx::PgPool;
 
 use crate::builder::{Durability, PostgresStoreBuilder};
-use crate::calls::{Answer, Query, Statements, bind_pass, claim, put, records, remove, settle, topics};
+use crate::calls::{
+    Answer, Query, Statements, bind_pass, claim, groups, put, records, remove, settle, topics,
+};
 use crate::connections::{Check, Connections, Kind};
 use crate::error;
 use crate::hints::Hints;
@@ -99,6 +101,30 @@ impl PostgresStore {
         }
     }
 
+    /// As [`statements`](Self::statements), but a call that `needs_groups` is refused on a schema without them.
+    pub(crate) async fn statements_for(&self, needs_groups: bool) -> Result<&Statements, StoreError> {
+        if needs_groups {
+            self.inner.upgrade.wait_briefly().await;
+        }
+        let statements = self.statements();
+        if needs_groups && statements.groups.is_none() {
+            // A schema that is missing has an error of its own.
+            self.run(statements, Kind::Inspect, Check::First, sqlx::query(statements.clock.clone())).await?;
+            return Err(error::lacks_groups(&self.inner.schema, "it is older than this version of dq"));
+        }
+        Ok(statements)
+    }
+
+    /// Answers a call for which the schema is too old to hold anything.
+    async fn nothing<T>(&self, statements: &Statements, empty: T) -> Reply<T> {
+        let read = |answer: Answer| Ok(Timed::new(answer.now, ()));
+        let now = self
+            .run_or_empty(statements, Kind::Inspect, sqlx::query(statements.clock.clone()), (), read)
+            .await?
+            .now;
+        Ok(Timed::new(now, empty))
+    }
+
     async fn run(
         &self,
         statements: &Statements,
@@ -149,8 +175,8 @@ impl fmt::Debug for PostgresStore {
 #[async_trait]
 impl Store for PostgresStore {
     async fn put(&self, topic: &TopicName, puts: &[Put]) -> Reply<Vec<PutResult>> {
-        let statements = self.statements();
-        let query = put::query(&statements.put, topic, puts)?;
+        let statements = self.statements_for(put::needs_groups(puts)).await?;
+        let query = put::query(statements, &statements.put, topic, puts)?;
         let call = |pass| async move {
             put::read(&self.run(statements, Kind::Write, Check::Skip, bind_pass(query, pass)).await?, puts)
         };
@@ -160,6 +186,11 @@ impl Store for PostgresStore {
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
         let statements = self.statements();
         let Inner { durability, hints, .. } = &*self.inner;
+        if request.expects_limits && statements.groups.is_none() {
+            let mut claimed = Claimed::default();
+            claimed.lacks_limits = true;
+            return self.nothing(statements, claimed).await;
+        }
         if request.limit == 0 {
             let query = claim::look_query(statements, topic, request);
             return claim::read_look(
@@ -178,13 +209,17 @@ impl Store for PostgresStore {
     }
 
     async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
-        let statements = self.statements();
+        let statements = self.statements_for(settle::needs_groups(all)).await?;
         let (kind, durable) = match all.first().is_some_and(|one| one.is_hand_off) {
             true => (Kind::Claim, self.inner.durability == Durability::Full),
             false => (Kind::Settle, self.inner.durability != Durability::Relaxed),
         };
         let query = settle::query(statements, topic, all, durable)?;
-        settle::read(&self.run(statements, kind, Check::Skip, query).await?, all.len())
+        match self.run(statements, kind, Check::Skip, query).await {
+            Ok(answer) => settle::read(&answer, all.len()),
+            Err(error) if settle::has_terms(all) => Err(error::after_a_commit(error)),
+            Err(error) => Err(error),
+        }
     }
 
     async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
@@ -247,6 +282,30 @@ impl Store for PostgresStore {
         }
     }
 
+    async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
+        let needs_groups = groups::stores_something(update);
+        let statements = self.statements_for(needs_groups).await?;
+        let Some(routines) = &statements.groups else {
+            return self.nothing(statements, StoredLimits::default()).await;
+        };
+        let query = groups::limits_query(routines, topic, update)?;
+        // Workers declare their limits, and must not wait for someone's slow count.
+        let reply = if needs_groups {
+            self.run(statements, Kind::Write, Check::First, query).await.and_then(groups::read_limits)
+        } else {
+            self.run_or_empty(statements, Kind::Write, query, StoredLimits::default(), groups::read_limits)
+                .await
+        };
+        if matches!(update, LimitsUpdate::Declare(_)) { reply.map_err(error::after_a_commit) } else { reply }
+    }
+
+    async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
+        let (statements, empty) = (self.statements(), Page::new(Vec::new(), None));
+        let Some(routines) = &statements.groups else { return self.nothing(statements, empty).await };
+        let query = groups::list_query(routines, topic, page)?;
+        self.run_or_empty(statements, Kind::Inspect, query, empty, groups::read_page).await
+    }
+
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
         match &self.inner.hints {
             Some(hints) => hints.watch(topic),
@@ -255,7 +314,7 @@ impl Store for PostgresStore {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let none = Capabilities::default();
-        if self.inner.hints.is_some() { none.with_hints() } else { none }
+        let always = Capabilities::default().with_groups();
+        if self.inner.hints.is_some() { always.with_hints() } else { always }
     }
 }

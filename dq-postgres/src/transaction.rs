@@ -77,7 +77,8 @@ impl TransactionWriter<'_> {
 impl Writer for TransactionWriter<'_> {
     async fn put(&mut self, topic: &TopicName, put: &Put) -> Reply<PutResult> {
         let puts = slice::from_ref(put);
-        let query = put::query(&self.store.statements().put_in_transaction, topic, puts)?;
+        let statements = self.store.statements_for(put::needs_groups(puts)).await?;
+        let query = put::query(statements, &statements.put_in_transaction, topic, puts)?;
         let Timed { now, mut value, .. } = put::read(&self.run(query).await?, puts)?;
         Ok(Timed::new(now, value.pop().ok_or_else(|| error::unreadable("it has no result"))?))
     }

@@ -8,7 +8,7 @@ use dq_core::store::{
 
 use super::packed::{PackedRows, fixed};
 use super::records::readable_id;
-use super::{Answer, Query, Statements, bigint, micros, row_limit, time};
+use super::{Answer, Query, Statements, bigint, grouping, micros, row_limit, time};
 use crate::error::unreadable;
 
 /// A put that is due at once can commit after a claim has passed its time. Its hint then lowers the mark; where
@@ -16,19 +16,22 @@ use crate::error::unreadable;
 const COMMIT_LAG: Duration = Duration::from_millis(100);
 
 pub(crate) fn look_query(statements: &Statements, topic: &TopicName, request: &Claim) -> Query {
-    sqlx::query(statements.look.clone()).bind(topic.as_str()).bind(request.node.as_str())
+    let query = sqlx::query(statements.look.clone()).bind(topic.as_str()).bind(request.node.as_str());
+    if statements.groups.is_some() { query.bind(request.expects_limits) } else { query }
 }
 
 pub(crate) fn read_look(statements: &Statements, answer: &Answer, request: &Claim) -> Reply<Claimed> {
     let next = answer.get::<Option<i64>>("next_due")?.map(time);
     let mark = request.mark.min(next.unwrap_or(answer.now));
-    let claimed = Claimed::new(Vec::new(), next).with_mark(mark).with_tiebreak(tiebreak(statements, answer)?);
+    let mut claimed =
+        Claimed::new(Vec::new(), next).with_mark(mark).with_tiebreak(tiebreak(statements, answer)?);
+    claimed.lacks_limits = request.expects_limits && answer.get("lacks_limits")?;
     Ok(Timed::new(answer.now, claimed))
 }
 
 /// A tiebreak is a value of the column `batch`.
 fn tiebreak(statements: &Statements, answer: &Answer) -> Result<u64, StoreError> {
-    let batch: Option<i32> = if statements.has_tiebreak { answer.get("tiebreak")? } else { None };
+    let batch: Option<i32> = if statements.groups.is_some() { answer.get("tiebreak")? } else { None };
     Ok(batch.and_then(|batch| batch.try_into().ok()).unwrap_or(0))
 }
 
@@ -53,7 +56,10 @@ pub(crate) fn query(
         .bind(only_assigned)
         .bind(durable)
         .bind(bigint(request.mark.as_millis()));
-    Ok(if statements.has_tiebreak { query.bind(i32::try_from(request.tiebreak).unwrap_or(0)) } else { query })
+    Ok(match statements.groups {
+        Some(_) => query.bind(i32::try_from(request.tiebreak).unwrap_or(0)).bind(request.expects_limits),
+        None => query,
+    })
 }
 
 pub(crate) fn read(
@@ -71,14 +77,23 @@ pub(crate) fn read(
         while !rows.0.is_empty() {
             records.extend(record(&mut rows, &lease)?);
         }
-        // The server updates rows in the order in which it keeps them.
-        records[start..].sort_by_key(|record: &Record| record.due);
+        // Rows from lines come in the order taken. The server updates others in the order in which it keeps them.
+        let taken: &mut [Record] = &mut records[start..];
+        if taken.iter().all(|record| record.grouping.is_none()) {
+            taken.sort_by_key(|record| record.due);
+        } else if part == "assigned" {
+            taken.sort_by_key(|record| {
+                (record.priority(), record.grouping.as_ref().map(|one| one.place), record.due)
+            });
+        }
     }
 
     let next =
         if answer.get("is_full")? { Some(now) } else { answer.get::<Option<i64>>("next_due")?.map(time) };
     let mark = time(answer.get("mark")?);
-    let claimed = Claimed::new(records, next);
+    let mut claimed = Claimed::new(records, next);
+    claimed.lacks_limits = request.expects_limits && answer.get("lacks_limits")?;
+    claimed.has_limits = statements.groups.is_some() && answer.get("has_limits")?;
     let claimed = if has_hints || mark < now - COMMIT_LAG {
         claimed.with_mark(mark).with_tiebreak(tiebreak(statements, answer)?)
     } else {
@@ -88,7 +103,7 @@ pub(crate) fn read(
 }
 
 fn record(rows: &mut PackedRows<'_>, lease: &Lease) -> Result<Option<Record>, StoreError> {
-    let [id, stamp, revision, due, claims, state, body] = rows.next()?;
+    let ([id, stamp, revision, due, claims, state, body], grouping) = rows.next_with()?;
     let Some(id) = readable_id(str::from_utf8(id).map_err(unreadable)?) else { return Ok(None) };
     let (stamp, due) = (Stamp(u64::from_be_bytes(fixed(stamp)?)), time(i64::from_be_bytes(fixed(due)?)));
     // Copies, so that one slow handler does not keep its whole claim in memory.
@@ -96,5 +111,6 @@ fn record(rows: &mut PackedRows<'_>, lease: &Lease) -> Result<Option<Record>, St
     record.revision = u32::from_be_bytes(fixed(revision)?);
     record.claims = u32::from_be_bytes(fixed(claims)?);
     record.lease = Some(lease.clone());
+    record.grouping = grouping::read(grouping)?;
     Ok(Some(record))
 }

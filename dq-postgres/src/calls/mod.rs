@@ -1,6 +1,8 @@
 //! Each call as one statement: its arguments on the way in, its answer on the way out. The work is in `sql/`.
 
 pub(crate) mod claim;
+mod grouping;
+pub(crate) mod groups;
 mod packed;
 pub(crate) mod put;
 pub(crate) mod records;
@@ -15,8 +17,8 @@ use dq_core::store::{Pass, StoreError, Timestamp, Version, When};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{ColumnIndex, Decode, Postgres, Row, Type};
 
-use self::statements::ShelfStatements;
 pub(crate) use self::statements::Statements;
+use self::statements::{GroupStatements, ShelfStatements};
 use crate::error::unreadable;
 
 pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;

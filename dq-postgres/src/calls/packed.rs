@@ -6,17 +6,34 @@ use crate::error::unreadable;
 
 const NULL_LENGTH: usize = u32::MAX as usize;
 
+pub(super) type Columns<'a, const N: usize> = [&'a [u8]; N];
+
 /// What remains to be read. Each row is as `record_send` writes it: a count of columns, then for each its type, its
 /// length and its bytes.
 pub(super) struct PackedRows<'a>(pub(super) &'a [u8]);
 
 impl<'a> PackedRows<'a> {
     /// The next row, which must have `N` columns. A null reads as no bytes.
-    pub(super) fn next<const N: usize>(&mut self) -> Result<[&'a [u8]; N], StoreError> {
+    pub(super) fn next<const N: usize>(&mut self) -> Result<Columns<'a, N>, StoreError> {
         let count = self.number()?;
         if count != N {
             return Err(unreadable(format_args!("a row has {count} columns instead of {N}")));
         }
+        self.columns()
+    }
+
+    /// The next row, which has `N` columns, and may have `MORE` after them.
+    pub(super) fn next_with<const N: usize, const MORE: usize>(
+        &mut self,
+    ) -> Result<(Columns<'a, N>, Option<Columns<'a, MORE>>), StoreError> {
+        if PackedRows(self.0).number()? != N + MORE {
+            return Ok((self.next()?, None));
+        }
+        self.number()?;
+        Ok((self.columns()?, Some(self.columns()?)))
+    }
+
+    fn columns<const N: usize>(&mut self) -> Result<Columns<'a, N>, StoreError> {
         let mut columns = [&[][..]; N];
         for column in &mut columns {
             let (_type, length) = (self.number()?, self.number()?);

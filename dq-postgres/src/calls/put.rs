@@ -3,9 +3,19 @@
 use dq_core::store::{Condition, Put, PutResult, Reply, StoreError, Timed, TopicName};
 use sqlx::SqlStr;
 
-use super::{Answer, Query, bind_versions, code, split, time, unknown_code};
+use super::{Answer, Query, Statements, bind_versions, code, grouping, split, time, unknown_code};
 
-pub(crate) fn query(statement: &SqlStr, topic: &TopicName, puts: &[Put]) -> Result<Query, StoreError> {
+pub(crate) fn needs_groups(puts: &[Put]) -> bool {
+    puts.iter().any(|put| put.grouping.is_some())
+}
+
+/// `statement` is one of the two puts in `statements`.
+pub(crate) fn query(
+    statements: &Statements,
+    statement: &SqlStr,
+    topic: &TopicName,
+    puts: &[Put],
+) -> Result<Query, StoreError> {
     let conditions = puts.iter().map(|put| match put.condition {
         Condition::Always => Ok((code(b'a'), None)),
         Condition::IfAbsent => Ok((code(b'b'), None)),
@@ -23,7 +33,8 @@ pub(crate) fn query(statement: &SqlStr, topic: &TopicName, puts: &[Put]) -> Resu
         .bind(Vec::from_iter(puts.iter().map(|put| &put.state[..])))
         .bind(Vec::from_iter(puts.iter().map(|put| &put.body[..])))
         .bind(conditions);
-    Ok(bind_versions(query, versions))
+    let query = bind_versions(query, versions);
+    if statements.groups.is_some() { grouping::bind(query, puts) } else { Ok(query) }
 }
 
 pub(crate) fn read(answer: &Answer, puts: &[Put]) -> Reply<Vec<PutResult>> {

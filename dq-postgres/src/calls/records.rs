@@ -6,7 +6,7 @@ use dq_core::store::{
 };
 
 use super::packed::{PackedRows, fixed, nullable};
-use super::{Answer, Query, ShelfStatements, bigint, row_limit, time};
+use super::{Answer, Query, ShelfStatements, bigint, grouping, row_limit, time};
 use crate::error::unreadable;
 
 /// A page comes as one `bytea`, which holds at most 1 GB.
@@ -59,13 +59,14 @@ pub(super) fn readable_id(id: &str) -> Option<Id> {
         .ok()
 }
 
-/// Reads rows of the SQL type `entry`.
+/// Reads rows of the SQL type `entry`, each with its grouping if it has one.
 fn page(answer: &Answer) -> Result<Page<Record>, StoreError> {
     let mut rows = PackedRows(answer.get::<Option<&[u8]>>("entries")?.unwrap_or_default());
     let (mut records, mut next) = (Vec::new(), None);
     while !rows.0.is_empty() {
+        let (columns, grouping) = rows.next_with()?;
         let [id, stamp, due, batch, revision, claims, token, lease_end, assignee, state, body, has_more] =
-            rows.next()?;
+            columns;
         let (id, due) = (str::from_utf8(id).map_err(unreadable)?, i64::from_be_bytes(fixed(due)?));
         if rows.0.is_empty() && has_more == [1] {
             next = Some(Cursor::new(format!("{due}:{}:{id}", i32::from_be_bytes(fixed(batch)?))));
@@ -76,6 +77,7 @@ fn page(answer: &Answer) -> Result<Page<Record>, StoreError> {
         record.revision = u32::from_be_bytes(fixed(revision)?);
         record.claims = u32::from_be_bytes(fixed(claims)?);
         record.lease = lease(token, assignee, lease_end)?;
+        record.grouping = grouping::read(grouping)?;
         records.push(record);
     }
     Ok(Page::new(records, next))

@@ -1,8 +1,8 @@
 //! Settlements.
 
-use dq_core::store::{Action, Reply, Settled, Settlement, StoreError, Timed, TopicName, When};
+use dq_core::store::{Action, Reply, Settled, Settlement, StoreError, Throttle, Timed, TopicName, When};
 
-use super::{Answer, Query, Sparse, Statements, code, split, unknown_code};
+use super::{Answer, Query, Sparse, Statements, bigint, code, micros, split, unknown_code};
 
 /// What actions carry. A batch of plain acknowledgements leaves it all empty.
 #[derive(Default)]
@@ -45,6 +45,50 @@ impl<'a> Details<'a> {
     }
 }
 
+/// Whether a settlement stores something that only a schema with groups can hold.
+pub(crate) fn needs_groups(all: &[Settlement]) -> bool {
+    let mut terms = all.iter().filter_map(|settlement| settlement.terms.as_ref());
+    terms.any(|terms| terms.group.is_some() || matches!(terms.throttle, Some(Throttle::Topic(_))))
+}
+
+pub(crate) fn has_terms(all: &[Settlement]) -> bool {
+    all.iter().any(|settlement| settlement.terms.is_some())
+}
+
+/// Adds the last five arguments of `settle_with_terms`.
+fn bind_terms(query: Query, all: &[Settlement]) -> Result<Query, StoreError> {
+    let (mut same_deliveries, mut groups, mut throttles, mut of_topic, mut refunds) =
+        <(Sparse<_>, Sparse<_>, Sparse<_>, Sparse<_>, Sparse<_>)>::default();
+    for (position, settlement) in all.iter().enumerate() {
+        let Some(terms) = &settlement.terms else { continue };
+        if terms.is_same_delivery {
+            same_deliveries.set(position, true);
+        }
+        let throttle = match terms.throttle {
+            None => None,
+            Some(Throttle::Group(delay)) => terms.group.as_ref().map(|_| (delay, false)),
+            Some(Throttle::Topic(delay)) => Some((delay, true)),
+            Some(_) => return Err(StoreError::unsupported("this kind of throttle")),
+        };
+        if let Some((delay, is_of_topic)) = throttle {
+            throttles.set(position, micros(delay));
+            of_topic.set(position, is_of_topic);
+        }
+        if let Some(claimed_at) = terms.refund {
+            refunds.set(position, bigint(claimed_at.as_micros()));
+        }
+        if let Some(group) = terms.group.as_ref().filter(|_| throttle.is_some() || terms.refund.is_some()) {
+            groups.set(position, group.as_str());
+        }
+    }
+    Ok(query
+        .bind(same_deliveries.array())
+        .bind(groups.array())
+        .bind(throttles.array())
+        .bind(of_topic.array())
+        .bind(refunds.array()))
+}
+
 pub(crate) fn query(
     statements: &Statements,
     topic: &TopicName,
@@ -54,7 +98,8 @@ pub(crate) fn query(
     let mut details = Details::default();
     let actions = all.iter().enumerate().map(|(position, settlement)| details.add(position, settlement));
     let actions = actions.collect::<Result<Vec<_>, _>>()?;
-    Ok(sqlx::query(statements.settle.clone())
+    let with_terms = statements.groups.as_ref().filter(|_| has_terms(all));
+    let query = sqlx::query(with_terms.map_or(&statements.settle, |groups| &groups.settle).clone())
         .bind(topic.as_str())
         .bind(durable)
         .bind(Vec::from_iter(all.iter().map(|settlement| settlement.id.as_str())))
@@ -66,7 +111,8 @@ pub(crate) fn query(
         .bind(details.assignees.array())
         .bind(details.park_keys.array())
         .bind(details.park_stamps.array())
-        .bind(details.park_states.array()))
+        .bind(details.park_states.array());
+    if with_terms.is_some() { bind_terms(query, all) } else { Ok(query) }
 }
 
 pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Settled>> {
@@ -76,6 +122,7 @@ pub(crate) fn read(answer: &Answer, count: usize) -> Reply<Vec<Settled>> {
     let results = results.into_iter().map(|result| match result.cast_unsigned() {
         b'a' => Ok(Settled::Applied),
         b's' => Ok(Settled::Stale),
+        b'p' => Ok(Settled::PermitOnly),
         b'b' => Ok(Settled::Busy),
         other => Err(unknown_code(other)),
     });

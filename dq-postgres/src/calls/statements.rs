@@ -7,10 +7,11 @@ use crate::schema::Schema;
 
 /// Each statement answers with one row, whose first column is the server's time.
 pub(crate) struct Statements {
-    /// Whether claims take and give a tiebreak.
-    pub(super) has_tiebreak: bool,
+    /// `None` if the routines know no groups. Then puts take no groupings, and claims no tiebreak.
+    pub(crate) groups: Option<GroupStatements>,
     /// Whether a call on the store's own connections has committed by the time that its row is sent.
     pub(crate) commits_first: bool,
+    pub(crate) clock: SqlStr,
     pub(crate) put: SqlStr,
     pub(crate) put_in_transaction: SqlStr,
     pub(super) remove_in_transaction: SqlStr,
@@ -23,6 +24,12 @@ pub(crate) struct Statements {
     pub(super) nodes: SqlStr,
     live: ShelfStatements,
     parked: ShelfStatements,
+}
+
+pub(crate) struct GroupStatements {
+    pub(super) settle: SqlStr,
+    pub(super) limits: SqlStr,
+    pub(super) list: SqlStr,
 }
 
 pub(crate) struct ShelfStatements {
@@ -38,30 +45,40 @@ fn invoke(schema: &Schema, verb: &str, routine: &str, arguments: usize) -> SqlSt
 
 impl Statements {
     /// The version of the routines that [`current`](Self::current) needs.
-    pub(crate) const CURRENT_NEEDS: i32 = 2;
+    pub(crate) const CURRENT_NEEDS: i32 = 3;
 
     pub(crate) fn current(schema: &Schema) -> Self {
         let call = |routine: &str, arguments| invoke(schema, "CALL", routine, arguments);
-        let shelf = |table: &str, old| ShelfStatements {
+        let select = |routine: &str, arguments| invoke(schema, "SELECT * FROM", routine, arguments);
+        let shelf = |table: &str| ShelfStatements {
+            remove: call(&format!("delete_{table}"), 7),
             get: call(&format!("read_one_{table}"), 2),
             list: call(&format!("read_page_{table}"), 6),
-            ..old
         };
-        let old = Self::version_1(schema);
         Self {
-            has_tiebreak: true,
+            groups: Some(GroupStatements {
+                settle: call("settle_with_terms", 17),
+                limits: call("update_limits", 12),
+                list: call("read_groups", 3),
+            }),
             commits_first: true,
-            look: call("look_with_tiebreak", 2),
-            claim: call("claim_with_tiebreak", 10),
+            clock: schema.statement("SELECT @now@"),
+            put: call("put_records", 17),
+            put_in_transaction: select("write_in_transaction", 15),
+            remove_in_transaction: select("delete_in_transaction", 5),
+            look: call("look_ahead", 3),
+            claim: call("claim_records", 11),
+            settle: call("settle", 12),
             stats: call("read_stats", 3),
             topics: call("read_topics", 2),
-            live: shelf("messages", old.live),
-            parked: shelf("parked", old.parked),
-            ..old
+            set_paused: call("pause_topic", 2),
+            nodes: call("change_nodes", 4),
+            live: shelf("messages"),
+            parked: shelf("parked"),
         }
     }
 
-    /// These work on every schema.
+    /// These work on every schema, but not on a topic that uses groups.
     pub(crate) fn version_1(schema: &Schema) -> Self {
         let call = |routine: &str, arguments| invoke(schema, "CALL", routine, arguments);
         let select = |routine: &str, arguments| invoke(schema, "SELECT * FROM", routine, arguments);
@@ -76,8 +93,9 @@ impl Statements {
             list: packed(format!("list_{table}($1, $2, $3, $4, $5, $6)")),
         };
         Self {
-            has_tiebreak: false,
+            groups: None,
             commits_first: false,
+            clock: schema.statement("SELECT @now@"),
             put: call("put", 13),
             put_in_transaction: select("put_in_transaction", 11),
             remove_in_transaction: select("remove_in_transaction", 5),

@@ -52,6 +52,7 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
     let message = format!("Postgres: {why} (SQLSTATE {code})");
     match (code, code.get(..2).unwrap_or_default()) {
         ("DQ001", _) => StoreError::refused(format_args!("cannot use the schema {name:?}: {why}")),
+        ("DQ003", _) => return lacks_groups(schema, why),
         ("3F000", _) => return not_installed(schema),
         ("42883", _) if why.contains(".clock(") => return not_installed(schema),
         ("42883", _) if why.contains(&format!("{name}.")) => {
@@ -74,6 +75,16 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
         _ => StoreError::refused(message),
     }
     .with_source(without_line(cause))
+}
+
+/// The error of a procedure that commits in steps, where a lock that timed out may have followed a commit.
+pub(crate) fn after_a_commit(error: StoreError) -> StoreError {
+    let cause = error.driver_error().and_then(|cause| cause.downcast_ref::<sqlx::Error>());
+    if cause.is_some_and(is_lock_timeout) {
+        StoreError::interrupted(&error).with_source(error)
+    } else {
+        error
+    }
 }
 
 fn is_fatal(report: &PgDatabaseError) -> bool {
@@ -127,6 +138,15 @@ pub(crate) fn not_installed(schema: &Schema) -> StoreError {
 
 pub(crate) fn is_not_installed(error: &StoreError) -> bool {
     error.driver_error().is_some_and(|source| source.is::<NotInstalled>())
+}
+
+/// The schema can't hold groups yet. It blames an entry, so that the plain messages of a batch go through.
+pub(crate) fn lacks_groups(schema: &Schema, why: &str) -> StoreError {
+    let name = schema.name();
+    StoreError::rejected(format_args!(
+        "the Postgres schema {name:?} cannot hold groups, priorities and limits, since {why}; \
+         unless an upgrade is under way, run the SQL from `dq schema --namespace={name}` as its owner"
+    ))
 }
 
 #[derive(Debug)]

@@ -27,6 +27,8 @@ use dq_core::StoreError;
 use dq_core::backend::Delays;
 use parking_lot::Mutex;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::installed::Installed;
@@ -60,12 +62,24 @@ pub(crate) struct Upgrader {
     routines: AtomicI32,
     may_run_ddl: AtomicBool,
     has_warned: AtomicBool,
+    started: Instant,
+    /// Cancelled once the store has tried to finish the upgrade, or had no need to.
+    tried: CancellationToken,
 }
 
 impl Upgrade {
     /// The version of the schema's routines, or an earlier one.
     pub(crate) fn routines_version(&self) -> i32 {
         self.upgrader.routines.load(Relaxed)
+    }
+
+    /// Waits for an index that the store is building, but only just after it connected. That is enough for a small
+    /// table, so a short program can upgrade a schema and use groups at once.
+    pub(crate) async fn wait_briefly(&self) {
+        let Upgrader { started, tried, .. } = &*self.upgrader;
+        if !tried.is_cancelled() {
+            tokio::time::timeout_at(*started + UPGRADE_PATIENCE, tried.cancelled()).await.ok();
+        }
     }
 
     /// A routine was missing, as after a restore or a failover to a standby that lacks the upgrade.
@@ -90,8 +104,8 @@ impl Upgrader {
         timeout: Duration,
     ) -> Self {
         let may_run_ddl = AtomicBool::new(mode == SchemaMode::Install);
-        let (routines, has_warned) = Default::default();
-        Self { server, schema, release, mode, timeout, routines, may_run_ddl, has_warned }
+        let (started, (routines, has_warned, tried)) = (Instant::now(), Default::default());
+        Self { server, schema, release, mode, timeout, routines, may_run_ddl, has_warned, started, tried }
     }
 
     /// Does what a store needs before its first call. Only a missing or unusable schema is an error.
@@ -120,6 +134,9 @@ impl Upgrader {
         if !is_complete && self.mode == SchemaMode::Require {
             self.warn_once("SchemaMode::Require runs no DDL");
         }
+        if is_complete || !self.may_run_ddl.load(Relaxed) {
+            self.tried.cancel();
+        }
         let upgrade = Upgrade { upgrader: Arc::new(self), task: Mutex::default() };
         if !is_complete {
             upgrade.finish_in_background();
@@ -135,7 +152,9 @@ impl Upgrader {
             tokio::time::sleep(FIRST_DELAY).await;
         }
         loop {
-            match self.attempt().await {
+            let attempt = self.attempt().await;
+            self.tried.cancel();
+            match attempt {
                 Ok(true) => return,
                 Ok(false) => {}
                 Err(error) if error.is_transient() => {
@@ -208,7 +227,7 @@ impl Upgrader {
             let name = self.schema.name();
             tracing::warn!(
                 why,
-                "the Postgres schema {name:?} is older than this version of dq, and works without the later fixes; \
+                "the Postgres schema {name:?} is older than this version of dq, and works without groups and the later fixes; \
                  to upgrade it, run the SQL from `dq schema --namespace={name}` as its owner \
                  (in Rust: dq_postgres::schema_sql, then concurrent_schema_sql)"
             );

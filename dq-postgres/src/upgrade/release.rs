@@ -26,9 +26,17 @@ pub(super) struct Index {
 }
 
 pub(super) const STEP_1: Step = Step { sql: include_str!("../sql/steps/1.sql"), indexes: &[] };
+pub(super) const STEP_2: Step = Step {
+    sql: include_str!("../sql/steps/2.sql"),
+    indexes: &[Index {
+        name: "messages_line",
+        table: "messages",
+        definition: "(topic, group_name, priority, place_due, place_sequence) WHERE priority IS NOT NULL",
+    }],
+};
 
 impl Release {
-    pub(crate) const CURRENT: &Self = &Self { steps: &[STEP_1], routines_version: 2 };
+    pub(crate) const CURRENT: &Self = &Self { steps: &[STEP_1, STEP_2], routines_version: 3 };
 
     pub(super) fn last_step(&self) -> i32 {
         self.steps.len() as i32
@@ -94,7 +102,7 @@ mod tests {
     #[test]
     fn the_routines_change_only_with_their_version() {
         /// From version 2 on. Add to the list, and never change an entry.
-        const FINGERPRINTS: &[u64] = &[18118089919114734679];
+        const FINGERPRINTS: &[u64] = &[18118089919114734679, 340753108248586496];
         assert_eq!(
             (Release::CURRENT.routines_version, Some(&fingerprint(&routines::source()))),
             (FINGERPRINTS.len() as i32 + 1, FINGERPRINTS.last()),
@@ -104,7 +112,7 @@ mod tests {
 
     #[test]
     fn steps_never_change() {
-        const FINGERPRINTS: &[u64] = &[6740148442437779787];
+        const FINGERPRINTS: &[u64] = &[6740148442437779787, 328537971640092157];
         let fingerprints = Release::CURRENT.steps.iter().map(|step| {
             let indexes = step.indexes.iter().flat_map(|index| [index.name, index.table, index.definition]);
             fingerprint(&String::from_iter(indexes.chain([step.sql])))

@@ -21,9 +21,17 @@ const PINNED_PLANS: [(&str, &str); 7] = [
 /// Ends a call that meets a locked table, so that the server doesn't collect calls that their clients gave up on.
 const IMPATIENT: (&str, &str) = ("lock_timeout", "1s");
 
+/// What the column `due` of a message in a line has added to it. It is above every due time, and part of the format.
+const IN_LINE: &str = "1000000000000000";
+
+/// How long a group's row stays after its last use, in microseconds.
+const LINGER_US: &str = "5000000";
+
 /// Statements that create or replace every routine, with `@schema@` and `@channel@` still to be filled in.
 pub(super) fn source() -> String {
-    let shelf = include_str!("../sql/routines/shelf.sql");
+    let shelf =
+        [include_str!("../sql/routines/shelf.sql"), include_str!("../sql/routines/released_shelf.sql")]
+            .join("\n");
     let files = [
         include_str!("../sql/routines/common.sql"),
         include_str!("../sql/routines/hint.sql"),
@@ -34,10 +42,21 @@ pub(super) fn source() -> String {
         &shelf.replace("@shelf@", "parked"),
         include_str!("../sql/routines/topics.sql"),
         include_str!("../sql/routines/transaction.sql"),
+        include_str!("../sql/routines/groups/lines.sql"),
+        include_str!("../sql/routines/groups/state.sql"),
+        include_str!("../sql/routines/groups/permits.sql"),
+        include_str!("../sql/routines/groups/claim.sql"),
+        include_str!("../sql/routines/groups/settle.sql"),
+        include_str!("../sql/routines/groups/poll.sql"),
+        include_str!("../sql/routines/groups/limits.sql"),
+        include_str!("../sql/routines/released.sql"),
     ];
     let clause = |(name, value)| format!("\n    SET {name} = '{value}'");
     files
         .join("\n")
+        .replace("@new_rows@", include_str!("../sql/routines/new_rows.sql").trim_end())
+        .replace("@in_line@", IN_LINE)
+        .replace("@linger_us@", LINGER_US)
         .replace(" @pinned@", &PINNED_PLANS.map(clause).concat())
         .replace(" @impatient@", &clause(IMPATIENT))
         .replace("@own_transaction@", &own_transaction())

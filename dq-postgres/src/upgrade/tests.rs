@@ -10,27 +10,27 @@ use dq_harness::{PgBouncer, PoolMode, PostgresServer, eventually};
 use futures::future::join_all;
 
 use self::support::*;
-use super::release::{Index, Release, STEP_1, Step};
+use super::release::{Index, Release, STEP_1, STEP_2, Step};
 use crate::schema::Schema;
 use crate::{PostgresStore, SchemaMode};
 
 const COLUMN: Step = Step {
-    sql: "ALTER TABLE @schema@.messages ADD COLUMN line text; ALTER TABLE @schema@.parked ADD COLUMN line text;",
+    sql: "ALTER TABLE @schema@.messages ADD COLUMN note text; ALTER TABLE @schema@.parked ADD COLUMN note text;",
     indexes: &[Index {
-        name: "messages_line",
+        name: "messages_note",
         table: "messages",
-        definition: "(line) WHERE line IS NOT NULL",
+        definition: "(note) WHERE note IS NOT NULL",
     }],
 };
 const SIDE_TABLE: Step = Step {
-    sql: "CREATE TABLE @schema@.turns (n bigserial PRIMARY KEY); CREATE TYPE @schema@.turn AS (n bigint);",
+    sql: "CREATE TABLE @schema@.notes (n bigserial PRIMARY KEY); CREATE TYPE @schema@.note AS (n bigint);",
     indexes: &[],
 };
-const LATER: &Release = &Release { steps: &[STEP_1, COLUMN, SIDE_TABLE], routines_version: 1000 };
+const LATER: &Release = &Release { steps: &[STEP_1, STEP_2, COLUMN, SIDE_TABLE], routines_version: 1000 };
 
-fn released_server() -> PostgresServer {
+fn current_server() -> PostgresServer {
     let server = PostgresServer::start();
-    server.psql(&version_1("dq"));
+    run_script(&server, &crate::schema_sql("dq").unwrap());
     server
 }
 
@@ -41,19 +41,19 @@ async fn connect_later(url: impl AsRef<str>) -> PostgresStore {
 fn run_by_hand(server: &PostgresServer) {
     let schema = Schema::new("dq").unwrap();
     for statement in [LATER.install_sql(&schema, "60s")].into_iter().chain(LATER.concurrent_sql(&schema)) {
-        server.psql(&statement);
+        run_script(server, &statement);
     }
 }
 
 /// Each form of the later release's index, and whether it is valid.
 fn indexes(server: &PostgresServer) -> String {
     server.psql(
-        "SELECT indexrelid::regclass, indisvalid FROM pg_index WHERE indexrelid::regclass::text ~ '_line'",
+        "SELECT indexrelid::regclass, indisvalid FROM pg_index WHERE indexrelid::regclass::text ~ '_note'",
     )
 }
 
 async fn until_the_index_is_valid(server: &PostgresServer) {
-    eventually("the index is valid", || async { indexes(server) == "dq.messages_line|t" }).await;
+    eventually("the index is valid", || async { indexes(server) == "dq.messages_note|t" }).await;
 }
 
 /// An old snapshot, which a concurrent build waits for, and which locks no table.
@@ -73,7 +73,7 @@ async fn held_build(server: &PostgresServer) -> String {
 
 #[tokio::test]
 async fn ten_instances_upgrade_under_load_and_rewrite_nothing() {
-    let server = released_server();
+    let server = current_server();
     let working = builder(server.url()).schema_mode(SchemaMode::Require).connect().await.unwrap();
     server.psql(
         "INSERT INTO dq.messages (topic, id, due, stamp, batch, state, body)
@@ -97,13 +97,13 @@ async fn ten_instances_upgrade_under_load_and_rewrite_nothing() {
     };
     tokio::join!(load, upgrade);
     assert_eq!(server.psql(contents), before);
-    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines(), dq.dq_layout()"), "3|1000|1");
+    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines(), dq.dq_layout()"), "4|1000|1");
     assert!(!server.log().contains("deadlock detected"), "{}", server.log());
 }
 
 #[tokio::test]
 async fn a_step_that_cannot_lock_its_table_holds_up_nobody_and_runs_later() {
-    let server = released_server();
+    let server = current_server();
     let mut dump = Session::open(&server.url()).await;
     dump.run("BEGIN; LOCK dq.parked IN ACCESS SHARE MODE").await;
     let (warnings, _guard) = Warnings::capture();
@@ -115,7 +115,7 @@ async fn a_step_that_cannot_lock_its_table_holds_up_nobody_and_runs_later() {
         eventually("it tries again", || async { server.psql(retrying) == "1" }).await;
         deliver_one(&store).await;
     }
-    assert_eq!(server.psql("SELECT to_regclass('dq.turns'), to_regproc('dq.dq_step')"), "|");
+    assert_eq!(server.psql("SELECT to_regclass('dq.notes'), dq.dq_step()"), "|2");
     dump.run("COMMIT").await;
     until_the_index_is_valid(&server).await;
     let [warning] = &warnings.lines()[..] else { panic!("{:?}", warnings.lines()) };
@@ -124,7 +124,7 @@ async fn a_step_that_cannot_lock_its_table_holds_up_nobody_and_runs_later() {
 
 #[tokio::test]
 async fn connecting_waits_for_no_index_and_a_killed_build_is_done_again() {
-    let mut server = released_server();
+    let mut server = current_server();
     let _reader = hold_builds(&server).await;
     let store = connect_later(server.url()).await;
     let first = held_build(&server).await;
@@ -137,18 +137,18 @@ async fn connecting_waits_for_no_index_and_a_killed_build_is_done_again() {
     // The instance and the server are killed.
     drop(store);
     server.restart();
-    assert_eq!(indexes(&server), "dq.messages_line|f");
+    assert_eq!(indexes(&server), "dq.messages_note|f");
     let _store = connect_later(server.url()).await;
     until_the_index_is_valid(&server).await;
 }
 
 #[tokio::test]
 async fn a_build_whose_instance_has_gone_is_left_to_finish() {
-    let server = released_server();
+    let server = current_server();
     let mut reader = hold_builds(&server).await;
     let gone = connect_later(server.url()).await;
     held_build(&server).await;
-    let index = || server.psql("SELECT 'dq.messages_line'::regclass::oid");
+    let index = || server.psql("SELECT 'dq.messages_note'::regclass::oid");
     let first = index();
     drop(gone);
 
@@ -161,7 +161,7 @@ async fn a_build_whose_instance_has_gone_is_left_to_finish() {
 
 #[tokio::test]
 async fn a_build_is_free_of_the_roles_timeouts_and_works_through_a_pooler() {
-    let server = released_server();
+    let server = current_server();
     server.psql("ALTER ROLE postgres SET lock_timeout = '1ms'");
     let mut reader = hold_builds(&server).await;
     let store = connect_later(server.url()).await;
@@ -171,7 +171,7 @@ async fn a_build_is_free_of_the_roles_timeouts_and_works_through_a_pooler() {
     until_the_index_is_valid(&server).await;
     drop(store);
 
-    server.psql("SET lock_timeout = 0; ALTER ROLE postgres RESET ALL; DROP INDEX dq.messages_line");
+    server.psql("SET lock_timeout = 0; ALTER ROLE postgres RESET ALL; DROP INDEX dq.messages_note");
     let bouncer = PgBouncer::start(server.port(), PoolMode::Session);
     let _store = connect_later(bouncer.url()).await;
     until_the_index_is_valid(&server).await;
@@ -179,13 +179,13 @@ async fn a_build_is_free_of_the_roles_timeouts_and_works_through_a_pooler() {
 
 #[tokio::test]
 async fn the_handed_out_sql_goes_on_from_wherever_it_was_killed() {
-    let server = released_server();
-    let invalidate = "UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'dq.messages_line'::regclass";
-    let retire = format!("{invalidate}; ALTER INDEX dq.messages_line RENAME TO messages_line_invalid");
-    for left_by_a_kill in ["SELECT", "SELECT", "DROP INDEX dq.messages_line", invalidate, &retire] {
+    let server = current_server();
+    let invalidate = "UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'dq.messages_note'::regclass";
+    let retire = format!("{invalidate}; ALTER INDEX dq.messages_note RENAME TO messages_note_invalid");
+    for left_by_a_kill in ["SELECT", "SELECT", "DROP INDEX dq.messages_note", invalidate, &retire] {
         server.psql(left_by_a_kill);
         run_by_hand(&server);
-        assert_eq!(indexes(&server), "dq.messages_line|t");
+        assert_eq!(indexes(&server), "dq.messages_note|t");
     }
 }
 
@@ -193,30 +193,33 @@ async fn the_handed_out_sql_goes_on_from_wherever_it_was_killed() {
 async fn only_missing_steps_run_and_a_new_schema_is_complete_at_once() {
     let server = PostgresServer::start();
     let schema = Schema::new("dq").unwrap();
-    server.psql(&Release { steps: &[STEP_1, COLUMN], routines_version: 999 }.install_sql(&schema, "1s"));
-    assert_eq!(indexes(&server), "dq.messages_line|t");
+    run_script(
+        &server,
+        &Release { steps: &[STEP_1, STEP_2, COLUMN], routines_version: 999 }.install_sql(&schema, "1s"),
+    );
+    assert_eq!(indexes(&server), "dq.messages_note|t");
     run_by_hand(&server);
-    assert_eq!(server.psql("SELECT dq.dq_step(), count(*) FROM dq.turns"), "3|0");
+    assert_eq!(server.psql("SELECT dq.dq_step(), count(*) FROM dq.notes"), "4|0");
 }
 
 #[tokio::test]
 async fn a_later_schema_is_used_as_it_is_even_without_an_index_of_ours() {
-    let server = released_server();
+    let server = current_server();
     run_by_hand(&server);
-    server.psql("DROP INDEX dq.messages_line");
+    server.psql("DROP INDEX dq.messages_note");
     let (warnings, _guard) = Warnings::capture();
-    let earlier = &Release { steps: &[STEP_1, COLUMN], routines_version: 999 };
+    let earlier = &Release { steps: &[STEP_1, STEP_2, COLUMN], routines_version: 999 };
     let store = builder(server.url()).connect_as(earlier).await.unwrap();
     deliver_one(&store).await;
     assert!(store.inner.upgrade.task.lock().is_none() && warnings.lines().is_empty());
-    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines()"), "3|1000");
+    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines()"), "4|1000");
 }
 
 #[tokio::test]
 async fn a_missing_index_is_one_warning_where_ddl_is_not_allowed() {
-    let server = released_server();
+    let server = current_server();
     let url = add_role_without_ddl(&server);
-    server.psql(&LATER.install_sql(&Schema::new("dq").unwrap(), "1s"));
+    run_script(&server, &LATER.install_sql(&Schema::new("dq").unwrap(), "1s"));
     for mode in [SchemaMode::Require, SchemaMode::Install] {
         let (warnings, _guard) = Warnings::capture();
         let store = builder(&url).schema_mode(mode).connect_as(LATER).await.unwrap();
@@ -247,10 +250,10 @@ async fn what_is_new_gets_the_owner_and_the_grants_of_what_was_there() {
         server
             .psql(&format!("SELECT unnest(relacl)::text FROM pg_class WHERE relname = '{table}' ORDER BY 1"))
     };
-    assert_eq!(grants("turns"), grants("messages"));
+    assert_eq!(grants("notes"), grants("messages"));
     let routine_grants = "SELECT count(DISTINCT proacl::text), count(*) - count(proacl) FROM pg_proc
                           WHERE pronamespace = 'dq'::regnamespace";
     assert_eq!(server.psql(routine_grants), "1|0");
-    Session::open(&url).await.run("INSERT INTO dq.turns DEFAULT VALUES").await;
+    Session::open(&url).await.run("INSERT INTO dq.notes DEFAULT VALUES").await;
     deliver_one(&builder(&url).schema_mode(SchemaMode::Require).connect_as(LATER).await.unwrap()).await;
 }

@@ -71,8 +71,8 @@ async fn an_application_without_ddl_rights_runs_on_the_handed_out_sql() {
     let start = |mode| builder(&url).schema_mode(mode).connect();
     assert_says(refusal(start(SchemaMode::Require).await), "\"dq\" is not installed");
 
-    server.psql(&schema_sql("dq").unwrap());
-    server.psql(&schema_sql("dq").unwrap());
+    run_script(&server, &schema_sql("dq").unwrap());
+    run_script(&server, &schema_sql("dq").unwrap());
     server.psql("GRANT USAGE ON SCHEMA dq TO shop");
     server.psql("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA dq TO shop");
     for mode in [SchemaMode::Require, SchemaMode::Install] {

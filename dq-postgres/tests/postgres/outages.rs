@@ -108,7 +108,7 @@ async fn a_deaf_listener_is_replaced_with_or_without_an_error() {
 #[tokio::test]
 async fn a_primary_turned_standby_is_left_for_a_new_connection() {
     let server = PostgresServer::start();
-    server.psql(&dq_postgres::schema_sql("dq").unwrap());
+    run_script(&server, &dq_postgres::schema_sql("dq").unwrap());
     server.psql("ALTER ROLE postgres SET default_transaction_read_only = on");
     let store = builder(server.url()).connect().await.unwrap();
     store.stats(&topic(), &StatsRequest::default()).await.unwrap();

@@ -215,6 +215,21 @@ pub(crate) fn version_1(namespace: &str) -> String {
     include_str!("../fixtures/layout-1-schema.sql").replace("layout_one", namespace)
 }
 
+/// Runs SQL that is too long for a command line.
+pub(crate) fn run_script(server: &PostgresServer, sql: &str) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("\\set ON_ERROR_STOP on\n{sql}")).unwrap();
+    // psql may run as another user.
+    std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
+    server.psql(&format!("\\i {}", file.path().display()));
+}
+
+/// Installs or upgrades the schema `dq` with all the SQL that is handed out.
+pub(crate) fn upgrade_by_hand(server: &PostgresServer) {
+    run_script(server, &dq_postgres::schema_sql("dq").unwrap());
+    run_script(server, &dq_postgres::concurrent_schema_sql("dq").unwrap().concat());
+}
+
 /// Creates the role `shop` with the manual's grants on the schema `dq`, and gives its URL.
 pub(crate) fn add_role_without_ddl(server: &PostgresServer) -> String {
     server.psql(

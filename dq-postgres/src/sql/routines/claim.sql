@@ -41,37 +41,39 @@ BEGIN
 END $$;
 
 -- A claim of zero, for the safety poll: the position of the first row that is or will be free, from the very start.
-CREATE OR REPLACE PROCEDURE @schema@.look_with_tiebreak(
-    INOUT now_us bigint, in_topic text, in_node text,
+-- `lacks_limits` comes in as whether the caller expects limits.
+CREATE OR REPLACE PROCEDURE @schema@.look_ahead(
+    INOUT now_us bigint, in_topic text, in_node text, INOUT lacks_limits boolean,
     INOUT next_due bigint DEFAULT NULL, INOUT tiebreak integer DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint := now_us / 1000;
     is_paused boolean;
+    is_marked boolean;
     has_assignments boolean;
     free record;
 BEGIN
     @own_transaction@
     SET LOCAL synchronous_commit = off;
     SELECT EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic),
+           EXISTS (SELECT FROM @schema@.marked_topics WHERE topic = in_topic),
            EXISTS (SELECT FROM @schema@.messages WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms)
-    INTO is_paused, has_assignments;
-    IF NOT is_paused THEN
-        free := @schema@.find_free(now_ms, in_topic, 0, 0, 9223372036854775807, now_ms + 1, NULL);
+    INTO is_paused, is_marked, has_assignments;
+    IF lacks_limits THEN
+        lacks_limits := NOT @schema@.is_declared(@schema@.load_limits(in_topic));
+    END IF;
+    IF NOT (is_paused OR lacks_limits) THEN
+        free := @schema@.find_free(now_ms, in_topic, 0, 0, @in_line@ - 1, now_ms + 1, NULL);
         next_due := least(free.free_due, CASE WHEN has_assignments THEN now_ms END);
+        IF is_marked THEN
+            next_due := least(next_due, @schema@.look_at_turns(now_us, in_topic));
+        END IF;
         tiebreak := CASE next_due WHEN free.free_due THEN free.free_batch END;
     END IF;
     COMMIT;
-END $$;
-
--- For clients of routines version 1.
-CREATE OR REPLACE PROCEDURE @schema@.look(
-    INOUT now_us bigint, in_topic text, in_node text, INOUT next_due bigint DEFAULT NULL
-) LANGUAGE plpgsql AS $$
-DECLARE
-    tiebreak integer;
-BEGIN
-    CALL @schema@.look_with_tiebreak(now_us, in_topic, in_node, next_due, tiebreak);
+    IF is_marked THEN
+        CALL @schema@.tidy(in_topic);
+    END IF;
 END $$;
 
 -- Leases rows that the caller has locked, and packs them. As a statement after the one that locked them, it sees the
@@ -105,11 +107,12 @@ BEGIN
     ) AS sized;
 END $$;
 
-CREATE OR REPLACE PROCEDURE @schema@.claim_with_tiebreak(
+-- `lacks_limits` comes in as whether the caller expects limits. A marked topic refuses a caller that passes null.
+CREATE OR REPLACE PROCEDURE @schema@.claim_records(
     INOUT now_us bigint, in_topic text, in_node text, in_token bigint, max_rows integer, max_bytes bigint,
     lease_us bigint, only_assigned boolean, durable boolean, INOUT mark bigint, INOUT tiebreak integer,
-    INOUT is_full boolean DEFAULT false, INOUT next_due bigint DEFAULT NULL,
-    INOUT assigned bytea DEFAULT NULL, INOUT fallen_due bytea DEFAULT NULL
+    INOUT lacks_limits boolean, INOUT is_full boolean DEFAULT false, INOUT next_due bigint DEFAULT NULL,
+    INOUT assigned bytea DEFAULT NULL, INOUT fallen_due bytea DEFAULT NULL, INOUT has_limits boolean DEFAULT false
 ) LANGUAGE plpgsql AS $$
 DECLARE
     -- A locked row holds the mark back, and is tried again every `retry_ms`, until it is `patience_ms` overdue. After
@@ -118,6 +121,7 @@ DECLARE
     retry_ms CONSTANT bigint := 10;
     now_ms bigint := now_us / 1000;
     is_paused boolean;
+    is_marked boolean;
     has_assignments boolean;
     taken tid[];
     batches integer[];
@@ -133,9 +137,19 @@ BEGIN
         SET LOCAL synchronous_commit = off;
     END IF;
     SELECT EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic),
+           EXISTS (SELECT FROM @schema@.marked_topics WHERE topic = in_topic),
            EXISTS (SELECT FROM @schema@.messages WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms)
-    INTO is_paused, has_assignments;
-    IF is_paused THEN
+    INTO is_paused, is_marked, has_assignments;
+    IF is_paused OR is_marked OR lacks_limits THEN
+        IF is_marked THEN
+            IF lacks_limits IS NULL THEN
+                PERFORM @schema@.refuse_if_marked(in_topic);
+            END IF;
+            SELECT * INTO mark, tiebreak, lacks_limits, now_us, is_full, next_due, assigned, fallen_due, has_limits
+            FROM @schema@.claim_in_turn(
+                in_topic, CASE WHEN has_assignments THEN in_node END, in_token, max_rows, max_bytes, lease_us,
+                only_assigned, is_paused, mark, tiebreak, lacks_limits);
+        END IF;
         COMMIT;
         RETURN;
     END IF;
@@ -143,7 +157,7 @@ BEGIN
     IF has_assignments THEN
         SELECT array_agg(ctid), sum(size) INTO taken, bytes FROM (
             SELECT ctid, octet_length(body) + octet_length(state) AS size FROM @schema@.messages
-            WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms
+            WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms AND priority IS NULL
             ORDER BY assigned_until LIMIT max_rows FOR UPDATE SKIP LOCKED
         ) AS locked;
         IF taken IS NOT NULL THEN
@@ -190,7 +204,7 @@ BEGIN
     ELSE
         free := @schema@.find_free(
             now_ms, in_topic, least(mark, now_ms + 1), CASE WHEN mark <= now_ms THEN tiebreak ELSE 0 END,
-            9223372036854775807, now_ms - patience_ms, NULL);
+            @in_line@ - 1, now_ms - patience_ms, NULL);
         IF free.free_due <= now_ms THEN
             mark := free.free_due;
             tiebreak := free.free_batch;
@@ -209,19 +223,4 @@ BEGIN
     IF is_hinted THEN
         PERFORM @schema@.hint(in_topic, 'due', left_over::text);
     END IF;
-END $$;
-
--- For clients of routines version 1, whose mark is only a due time.
-CREATE OR REPLACE PROCEDURE @schema@.claim(
-    INOUT now_us bigint, in_topic text, in_node text, in_token bigint, max_rows integer, max_bytes bigint,
-    lease_us bigint, only_assigned boolean, durable boolean, INOUT mark bigint,
-    INOUT is_full boolean DEFAULT false, INOUT next_due bigint DEFAULT NULL,
-    INOUT assigned bytea DEFAULT NULL, INOUT fallen_due bytea DEFAULT NULL
-) LANGUAGE plpgsql AS $$
-DECLARE
-    tiebreak integer := 0;
-BEGIN
-    CALL @schema@.claim_with_tiebreak(
-        now_us, in_topic, in_node, in_token, max_rows, max_bytes, lease_us, only_assigned, durable, mark, tiebreak,
-        is_full, next_due, assigned, fallen_due);
 END $$;

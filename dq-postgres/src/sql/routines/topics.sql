@@ -1,5 +1,6 @@
--- Leases are in no index, so one scan of the rows that have fallen due counts both `due_now` and `running`.
-CREATE OR REPLACE FUNCTION @schema@.stats(
+-- Leases are in no index, so one scan of the rows that have fallen due counts both `due_now` and `running`. The index
+-- has two runs: plain rows, and those in lines.
+CREATE OR REPLACE FUNCTION @schema@.count_records(
     INOUT now_us bigint, in_topic text, cap bigint, scan_cap bigint,
     OUT waiting bigint, OUT due_now bigint, OUT running bigint, OUT parked bigint, OUT oldest_due bigint,
     OUT paused boolean
@@ -7,19 +8,17 @@ CREATE OR REPLACE FUNCTION @schema@.stats(
 DECLARE
     now_ms bigint := now_us / 1000;
 BEGIN
-    SELECT count(*) INTO waiting FROM (
-        SELECT FROM @schema@.messages WHERE topic = in_topic AND due >= 0 AND due > now_ms ORDER BY due LIMIT cap
+    SELECT least(count(*), cap) INTO waiting FROM unnest(ARRAY[0, @in_line@]) AS base, LATERAL (
+        SELECT FROM @schema@.messages
+        WHERE topic = in_topic AND due >= 0 AND due > base + now_ms AND due < base + @in_line@ ORDER BY due LIMIT cap
     ) AS later;
-    SELECT count(*) FILTER (WHERE free), count(*) FILTER (WHERE NOT free), min(due) FILTER (WHERE free)
-    INTO due_now, running, oldest_due FROM (
+    SELECT count(*) FILTER (WHERE free), count(*) FILTER (WHERE NOT free), min(due - base) FILTER (WHERE free)
+    INTO due_now, running, oldest_due FROM unnest(ARRAY[0, @in_line@]) AS base, LATERAL (
         SELECT due, coalesce(lease_end, 0) <= now_ms AS free FROM @schema@.messages
-        WHERE topic = in_topic AND due >= 0 AND due <= now_ms ORDER BY due LIMIT scan_cap
+        WHERE topic = in_topic AND due >= 0 AND due >= base AND due <= base + now_ms ORDER BY due LIMIT scan_cap
     ) AS fallen_due;
     SELECT count(*) INTO parked FROM (SELECT FROM @schema@.parked WHERE topic = in_topic LIMIT cap) AS copies;
     paused := EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic);
-    RAISE no_data_found; -- releases the locks, as get_messages does
-EXCEPTION WHEN no_data_found THEN
-    RETURN;
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.read_stats(
@@ -29,7 +28,7 @@ CREATE OR REPLACE PROCEDURE @schema@.read_stats(
 ) LANGUAGE plpgsql AS $$
 BEGIN
     SELECT * INTO now_us, waiting, due_now, running, parked, oldest_due, paused
-    FROM @schema@.stats(now_us, in_topic, cap, scan_cap);
+    FROM @schema@.count_records(now_us, in_topic, cap, scan_cap);
     COMMIT;
 END $$;
 
@@ -52,7 +51,7 @@ BEGIN
     COMMIT;
 END $$;
 
-CREATE OR REPLACE PROCEDURE @schema@.set_paused(INOUT now_us bigint, in_topic text, paused boolean)
+CREATE OR REPLACE PROCEDURE @schema@.pause_topic(INOUT now_us bigint, in_topic text, paused boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
     @own_transaction@
@@ -62,13 +61,14 @@ BEGIN
         COMMIT;
     ELSE
         DELETE FROM @schema@.pauses WHERE topic = in_topic;
+        PERFORM @schema@.end_throttle(in_topic) FROM @schema@.marked_topics WHERE topic = in_topic LIMIT 1;
         COMMIT;
         PERFORM @schema@.hint(in_topic, 'look', '');
     END IF;
 END $$;
 
 -- With no `in_id` it only reads. With no `in_data` the node leaves.
-CREATE OR REPLACE PROCEDURE @schema@.update_nodes(
+CREATE OR REPLACE PROCEDURE @schema@.change_nodes(
     INOUT now_us bigint, in_topic text, in_id text, in_data bytea, lifetime_us bigint,
     INOUT ids text[] DEFAULT '{}', INOUT entries bytea[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
