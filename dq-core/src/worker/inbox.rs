@@ -20,10 +20,13 @@ pub(super) struct News {
     pub has_assignments: bool,
     /// This route has stored copies of a broadcast, which belong to the round that claimed it.
     pub has_copies: bool,
+    /// This route has freed a permit, so the next message of that group may be ready.
+    pub has_freed_permit: bool,
 }
 
 impl News {
-    pub(super) const ASSIGNMENTS: Self = Self { earliest: None, has_assignments: true, has_copies: false };
+    pub(super) const ASSIGNMENTS: Self =
+        Self { earliest: None, has_assignments: true, has_copies: false, has_freed_permit: false };
 
     pub(super) fn due_at(due: Timestamp) -> Self {
         Self { earliest: Some(Mark { due, tiebreak: 0 }), ..Self::default() }
@@ -33,6 +36,7 @@ impl News {
         self.earliest = self.earliest.into_iter().chain(more.earliest).min();
         self.has_assignments |= more.has_assignments;
         self.has_copies |= more.has_copies;
+        self.has_freed_permit |= more.has_freed_permit;
     }
 }
 
@@ -54,7 +58,7 @@ impl Inbox {
         let mut state = self.state.lock();
         state.news.merge(news);
         let is_sooner = news.earliest.is_some_and(|mark| state.expected.is_none_or(|due| mark.due < due));
-        if is_sooner || news.has_assignments || news.has_copies {
+        if is_sooner || news.has_assignments || news.has_copies || news.has_freed_permit {
             self.wake.notify_one();
         }
     }

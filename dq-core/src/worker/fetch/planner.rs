@@ -53,6 +53,8 @@ pub(super) struct Planner {
     earliest_due: Option<Timestamp>,
     mark: Mark,
     has_assignments: bool,
+    /// The next claim waits for no rest, and it is no lost race if it finds nothing.
+    has_freed_permit: bool,
     /// The latest claim left due messages behind.
     has_backlog: bool,
     /// The scheduler last wanted a claim whenever something is due, and not at some tick.
@@ -68,6 +70,7 @@ struct InFlight {
     sent: Timestamp,
     /// The due time that it was sent for.
     expected: Option<Timestamp>,
+    follows_freed_permit: bool,
     /// What was heard since it left. Its answer may know nothing of that.
     news: News,
 }
@@ -94,6 +97,7 @@ impl Planner {
             earliest_due: None,
             mark: Mark::default(),
             has_assignments: false,
+            has_freed_permit: false,
             has_backlog: false,
             is_continuous: false,
             in_flight: VecDeque::new(),
@@ -133,6 +137,7 @@ impl Planner {
             self.mark = self.mark.min(earliest);
         }
         self.has_assignments |= news.has_assignments;
+        self.has_freed_permit |= news.has_freed_permit;
         if let Some(round) = &mut self.limited_round {
             round.may_claim |= news.has_copies;
         }
@@ -181,7 +186,7 @@ impl Planner {
     }
 
     fn plan_for_due(&mut self, situation: &Situation) -> Plan {
-        let rest_until = self.pacing.rest_until;
+        let rest_until = if self.has_freed_permit { self.pacing.retry_at } else { self.pacing.rest_until };
         let (at, limit) = match &self.limited_round {
             Some(round) if round.wanted() == 0 => return Plan::Wait,
             Some(round) => (rest_until, Some(round.wanted())),
@@ -229,14 +234,24 @@ impl Planner {
 
     /// A planned claim leaves at `now` on the store's clock. Gives the mark that it may look from.
     pub(super) fn sent(&mut self, now: Timestamp) -> Mark {
-        self.in_flight.push_back(InFlight { sent: now, expected: self.earliest_due, news: News::default() });
+        self.in_flight.push_back(InFlight {
+            sent: now,
+            expected: self.earliest_due,
+            follows_freed_permit: self.has_freed_permit,
+            news: News::default(),
+        });
         self.mark
     }
 
     /// The oldest claim was for due messages, and is answered. That replaces all that was known before it left.
     pub(super) fn claimed(&mut self, now: Instant, mark: Mark, report: &ClaimReport) {
         let Some(claim) = self.in_flight.pop_front() else { return };
-        self.pacing.claimed(now, claim.expected, report);
+        match (claim.follows_freed_permit, report.taken) {
+            (false, _) => self.pacing.claimed(now, claim.expected, report),
+            (true, 0) => self.pacing.store_answered(),
+            (true, _) => self.pacing.claimed(now, None, report),
+        }
+        self.has_freed_permit = false;
         (self.earliest_due, self.mark, self.has_backlog) = (report.next, mark, report.has_more());
         // A claim takes assignments first, so none is left unless it was full.
         self.has_assignments &= report.has_more();

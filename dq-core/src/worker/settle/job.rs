@@ -469,7 +469,13 @@ impl PendingResult {
         // A permit that comes free may let another message start at once.
         let freed_permit = self.resources.lease.terms.as_ref().map(|_| When::After(Duration::ZERO));
         if let Some((inbox, due)) = inbox.as_ref().zip(freed_permit.or(self.next_due)) {
-            inbox.post(News::due_at(due.resolve(client.clock.now().unwrap_or_default())));
+            // What this worker passes on is for others to claim first.
+            let has_freed_permit =
+                freed_permit.is_some() && !matches!(self.effect, Effect::HandedBack | Effect::HandedOff);
+            inbox.post(News {
+                has_freed_permit,
+                ..News::due_at(due.resolve(client.clock.now().unwrap_or_default()))
+            });
         }
         self.log();
     }

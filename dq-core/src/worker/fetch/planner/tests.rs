@@ -302,3 +302,29 @@ fn hand_offs_gather_for_a_moment_unless_there_is_a_backlog() {
     rig.answer(0, 5, Some(1), hands_off);
     assert_eq!(rig.plan(0), Plan::WaitUntil { at: rig.start + Duration::from_micros(1500), is_exact: true });
 }
+
+#[test]
+fn a_freed_permit_waits_for_no_rest_and_causes_none() {
+    let with_rivals = ClaimReport { rivalry: Some(0.5), ..ClaimReport::default() };
+    let freed_at = |now| News { has_freed_permit: true, ..News::due_at(time(now)) };
+    let mut rig = Rig::precise();
+    for _ in 0..4 {
+        rig.hint(0);
+        rig.answer(0, 0, None, with_rivals);
+    }
+    rig.hint(0);
+    assert_eq!(rig.wait(0), 8);
+    rig.planner.hear(freed_at(1));
+    assert_eq!(rig.wait(1), 0);
+
+    for now in 10..20 {
+        rig.planner.hear(freed_at(now));
+        rig.answer(now, 0, None, with_rivals);
+    }
+    rig.hint(19);
+    assert_eq!(rig.wait(19), 0);
+
+    rig.fail(19);
+    rig.planner.hear(freed_at(19));
+    assert_eq!(rig.wait(19), 20, "a store that fails is left alone");
+}
