@@ -13,6 +13,7 @@ mod entropy;
 mod id_locks;
 mod outage;
 mod outbox;
+mod place;
 
 pub(crate) use self::absent::AbsentStore;
 pub(crate) use self::batch::{Answered, Entry, Waiter};

@@ -100,8 +100,10 @@ impl RepeatBuilder {
                     }
                     (Ok(old), progress) if matches!(old.model, Model::Recurring(_)) => {
                         under_way = redefine(record, progress, reply.now);
-                        if under_way.is_some() && is_same_line {
-                            // The occurrence keeps its place.
+                        if let Some((due, _)) = under_way
+                            && is_same_line
+                            && queue.client().keeps_its_place(&draft.topic, record, When::At(due)).await?
+                        {
                             grouping.clone_from(&record.grouping);
                         }
                     }

@@ -349,3 +349,26 @@ async fn a_redefined_series_that_throttles_waits_for_the_time() {
         assert_eq!(rig.times(), [1000, 1400]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_series_that_is_redefined_while_it_runs_holds_up_only_an_ordered_group() {
+    for (is_ordered, expected) in [(true, 3000), (false, 1200)] {
+        let rig = Rig::new();
+        let recorder = rig.clone();
+        let route = JOBS.handle(move |delivery: Delivery<String>| async move {
+            recorder.record(&delivery);
+            tokio::time::sleep(ms(if *delivery == "old" { 2000 } else { 0 })).await;
+            Ok(Outcome::finish())
+        });
+        let _worker = rig.start(if is_ordered { route.ordered() } else { route }).await;
+        for (payload, until) in [("old", 1050), ("new", 1200)] {
+            let series =
+                rig.queue.repeat(&JOBS, "series", "* * * * * *".parse().unwrap(), &payload.to_owned());
+            series.group("a").await.unwrap();
+            rig.until(until).await;
+        }
+        send_in(&rig, "a", &["behind"]).await;
+        rig.until(4000).await;
+        assert_eq!(rig.times_of("behind"), [expected], "ordered: {is_ordered}");
+    }
+}

@@ -19,9 +19,7 @@ use std::sync::Arc;
 
 use crate::client::{Client, Outboxes};
 use crate::message::{Model, Progress};
-use crate::store::{
-    Condition, LimitsUpdate, Put, PutResult, Record, Remove, Removed, Settled, Shelf, StoreError, Token, When,
-};
+use crate::store::{Condition, Put, PutResult, Remove, Removed, Settled, Shelf, StoreError, Token, When};
 use crate::wire::{self, encode_state};
 use crate::{Id, TopicName};
 
@@ -64,7 +62,8 @@ impl RedefinedSeries {
             }
             let is_applied = match change(&envelope.model, progress) {
                 Some(Change { due, progress, is_same_delivery }) => {
-                    let keeps_place = is_same_delivery && self.keeps_its_place(&record, due).await?;
+                    let keeps_place =
+                        is_same_delivery && self.client.keeps_its_place(&self.topic, &record, due).await?;
                     let grouping = record
                         .grouping
                         .clone()
@@ -85,21 +84,5 @@ impl RedefinedSeries {
                 return Ok(Settled::Applied);
             }
         }
-    }
-
-    /// The store's own [rule](crate::store::Place) for a record that waits for another try. At its old place it holds
-    /// up its whole line until `due`.
-    async fn keeps_its_place(&self, record: &Record, due: When) -> Result<bool, StoreError> {
-        if due == When::At(record.due) || record.group().is_none() {
-            return Ok(due == When::At(record.due));
-        }
-        let read = LimitsUpdate::Read(None);
-        Ok(self
-            .client
-            .repeat("limits", |store| store.limits(&self.topic, &read))
-            .await?
-            .value
-            .declared
-            .ordered)
     }
 }
