@@ -5,7 +5,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use dq_core::store::{Id, NodeId, Timestamp, TopicName};
+use dq_core::store::{Group, Id, NodeId, Timestamp, TopicName};
 
 /// A lease that is live for as long as a check runs.
 pub(crate) const HOUR: Duration = Duration::from_hours(1);
@@ -25,6 +25,10 @@ pub(crate) const fn future(millis: u64) -> Timestamp {
 
 pub(crate) fn id(name: impl Display) -> Id {
     Id::new(name).expect("a valid id")
+}
+
+pub(crate) fn group(name: &str) -> Group {
+    Group::new(name).expect("a valid group")
 }
 
 pub(crate) fn node(name: &str) -> NodeId {

@@ -193,6 +193,22 @@ impl App {
     }
 }
 
+/// Sends to the group "g".
+pub(super) async fn send_in_order(app: &App, ids: &[&str]) {
+    for receipt in app.queue.send_all(ids.iter().map(|id| app.send(id).group("g"))).await {
+        receipt.unwrap();
+    }
+}
+
+/// The next handler to start, which must be that of `id` and the only one.
+pub(super) async fn only_next(app: &App, id: &str) -> Visit {
+    let visit = app.next().await;
+    assert_eq!(visit.payload, id);
+    app.reach(visit.started + SOON).await;
+    app.assert_no_visit().await;
+    visit
+}
+
 pub(super) async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {
     let mut tries = Tries::new();
     while !condition().await {

@@ -66,8 +66,7 @@ impl Kit {
         action: Action,
         change: impl FnOnce(&mut Terms),
     ) -> Settled {
-        let mut terms = Terms::default();
-        terms.group = held.group().cloned();
+        let mut terms = terms_of(held);
         change(&mut terms);
         self.settle(settlement(held, action).with_terms(Some(Box::new(terms)))).await.value
     }
@@ -83,8 +82,10 @@ impl Kit {
     }
 }
 
-pub(super) fn group(name: &str) -> Group {
-    Group::new(name).expect("a valid group")
+pub(super) fn terms_of(held: &Record) -> Terms {
+    let mut terms = Terms::default();
+    terms.group = held.group().cloned();
+    terms
 }
 
 pub(super) fn in_group(name: &str, put: Put) -> Put {

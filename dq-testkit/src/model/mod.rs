@@ -1,20 +1,23 @@
 //! The model check: random calls to a store and to `dq-memory`, whose answers must agree.
 
 mod answer;
+mod choice;
 mod generate;
 mod pair;
 mod step;
+mod with_groups;
 
 use std::fmt;
 use std::sync::Arc;
 
-use dq_core::store::{Shelf, Store, Timestamp};
+use dq_core::store::{LimitsUpdate, Shelf, Store, Timestamp};
 
 use self::generate::Generator;
 use self::pair::{Difference, Pair};
 use self::step::{Op, Step, TOPICS};
+use self::with_groups::WithGroups;
 use crate::fixtures::topic;
-use crate::patient::Patient;
+use crate::patient::{Patient, call};
 
 /// The most sequences that are tried in search of a shorter failure.
 const SHRINK_BUDGET: usize = 500;
@@ -25,6 +28,10 @@ const SHRINK_BUDGET: usize = 500;
 /// the variables `DQ_MODEL_SEED` and `DQ_MODEL_RUNS` set its seed and its runs. Due times are far from now, and
 /// leases last for hours or are waited out, so neither clocks nor the machine's speed matter. Each run leaves
 /// records behind, in new topics whose names begin with `model-`.
+///
+/// On a store with [groups](dq_core::store::Capabilities::groups), each seed has a second sequence, with groups,
+/// priorities, limits, throttles and pauses. There a claim may take its turns in any fair order, and name a next time
+/// that is too early.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -69,12 +76,18 @@ impl ModelCheck {
             .now()
             .await
             .map_err(|error| self.mismatch(self.seed, &[], format!("the store failed: {error}")))?;
-        let subject = Subject { store: clock.store, now };
-        for seed in (0..self.runs).map(|run| self.seed.wrapping_add(run)) {
-            let mut steps = Vec::new();
-            if let Err(difference) = subject.explore(seed, self.steps, &mut steps).await {
-                let shortest = subject.shrink(Failure { steps, difference }).await;
-                return Err(self.mismatch(seed, &shortest.steps, shortest.difference));
+        // A wrapper that passes on the capabilities but not `limits` lacks groups too.
+        let read = LimitsUpdate::Read(None);
+        let has_groups = clock.store.capabilities().groups
+            && call(|| clock.store.limits(&clock.topic, &read)).await.is_ok();
+        for has_groups in [false].into_iter().chain(has_groups.then_some(true)) {
+            let subject = Subject { store: clock.store.clone(), now, has_groups };
+            for seed in (0..self.runs).map(|run| self.seed.wrapping_add(run)) {
+                let mut steps = Vec::new();
+                if let Err(difference) = subject.explore(seed, self.steps, &mut steps).await {
+                    let shortest = subject.shrink(Failure { steps, difference }).await;
+                    return Err(self.mismatch(seed, &shortest.steps, shortest.difference));
+                }
             }
         }
         Ok(())
@@ -100,19 +113,25 @@ struct Failure {
 struct Subject {
     store: Arc<dyn Store>,
     now: Timestamp,
+    /// Whether its sequences use groups.
+    has_groups: bool,
 }
 
 impl Subject {
     /// Takes random steps, and then reads everything. `taken` gets each step, the failing one last.
     async fn explore(&self, seed: u64, length: usize, taken: &mut Vec<Step>) -> Result<(), Difference> {
-        let (mut pair, mut generator) = (Pair::new(&self.store, self.now), Generator::new(seed));
+        let mut pair = Pair::new(&self.store, self.now, self.has_groups);
+        let (mut generator, mut groups) =
+            (Generator::new(seed), self.has_groups.then(|| WithGroups::new(seed)));
         for _ in 0..length {
             let topic = generator.topic();
-            let op = generator.op(&pair.before(topic).await?.live);
+            let live = pair.before(topic).await?.live;
+            let op = groups.iter_mut().fold(generator.op(&live), |plain, groups| groups.op(plain, &live));
             pair.take(taken.push_mut(Step { topic, op })).await?;
         }
         for topic in 0..TOPICS.len() {
-            for op in [Op::List(Shelf::Live, 100), Op::List(Shelf::Parked, 100), Op::Stats] {
+            let reads = [Op::List(Shelf::Live, 100), Op::List(Shelf::Parked, 100), Op::Stats];
+            for op in reads.into_iter().chain(self.has_groups.then_some(Op::Groups(100))) {
                 pair.take(taken.push_mut(Step { topic, op })).await?;
             }
         }
@@ -120,7 +139,7 @@ impl Subject {
     }
 
     async fn replay(&self, mut steps: Vec<Step>) -> Option<Failure> {
-        let mut pair = Pair::new(&self.store, self.now);
+        let mut pair = Pair::new(&self.store, self.now, self.has_groups);
         for at in 0..steps.len() {
             if let Err(difference) = pair.take(&mut steps[at]).await {
                 steps.truncate(at + 1);

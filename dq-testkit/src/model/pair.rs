@@ -1,11 +1,15 @@
 //! A store and the model, taking the same steps.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use dq_core::store::{Action, Claim, PageRequest, Shelf, Store, StoreError, Timestamp, When};
+use dq_core::store::{
+    Action, Claim, Group, Id, PageRequest, Shelf, Store, StoreError, Timestamp, Token, When,
+};
 use dq_memory::MemoryStore;
 
 use super::answer::{Answer, Before, Next, Rank, perform};
+use super::choice;
 use super::step::{Op, Step, TOPICS};
 use crate::fixtures::topic;
 use crate::patient::Patient;
@@ -18,11 +22,14 @@ pub(super) struct Pair {
     model: [Patient; 2],
     /// Whether a put or a resume has named each topic, after which a store may list it.
     named: [bool; 2],
+    has_groups: bool,
+    /// The group that each record had when it was claimed.
+    claimed: HashMap<(Id, Token), Group>,
 }
 
 impl Pair {
     /// Starts on topics that `store` has never seen.
-    pub(super) fn new(store: &Arc<dyn Store>, now: Timestamp) -> Self {
+    pub(super) fn new(store: &Arc<dyn Store>, now: Timestamp, has_groups: bool) -> Self {
         let prefix = format!("model-{:016x}", fastrand::u64(..));
         let sides = |store: Arc<dyn Store>| {
             TOPICS.map(|name| Patient { store: store.clone(), topic: topic(&format!("{prefix}-{name}")) })
@@ -31,20 +38,32 @@ impl Pair {
             store: sides(store.clone()),
             model: sides(Arc::new(MemoryStore::starting_at(now))),
             named: [false; 2],
+            has_groups,
+            claimed: HashMap::new(),
         }
     }
 
     pub(super) async fn before(&self, topic: usize) -> Result<Before, Difference> {
         let model = &self.model[topic];
         let live = model.pages(Shelf::Live, PageRequest::default()).await.map_err(model_failed)?.concat();
-        Ok(Before { now: model.now().await.map_err(model_failed)?, live })
+        Ok(Before { now: model.now().await.map_err(model_failed)?, live, has_groups: self.has_groups })
     }
 
-    /// Takes a step on both sides. A claim's limit is raised first if it would leave the store a choice.
+    /// Takes a step on both sides. Without groups, a claim's limit is raised first if it would leave the store a choice.
+    /// With them no limit rules that out, so if the store rightly chooses otherwise, both start again on new topics.
     pub(super) async fn take(&mut self, step: &mut Step) -> Result<(), Difference> {
         let before = self.before(step.topic).await?;
+        let held =
+            before.live.iter().filter_map(|one| Some(((one.id.clone(), one.token()?), one.group()?.clone())));
+        self.claimed.extend(held);
         match &mut step.op {
-            Op::Claim(claim) => claim.limit = limit_without_a_choice(claim, &before),
+            Op::Claim(claim) if !self.has_groups => claim.limit = limit_without_a_choice(claim, &before),
+            Op::Settle(all) => {
+                for one in all {
+                    let group = self.claimed.get(&(one.id.clone(), one.token));
+                    one.terms.iter_mut().for_each(|terms| terms.group = group.cloned());
+                }
+            }
             Op::Put(_) | Op::SetPaused(_) => self.named[step.topic] = true,
             _ => {}
         }
@@ -53,19 +72,56 @@ impl Pair {
             .map_err(|error| format!("the store failed: {error}"))?;
         let op = with_fixed_times(step.op.clone(), &times);
         let (expected, _) = perform(&self.model[step.topic], &op, &before).await.map_err(model_failed)?;
-        self.forgive(&mut got, &expected, &before);
-        if got == expected { Ok(()) } else { Err(format!("the store: {got:?}\nthe model: {expected:?}")) }
+        self.forgive(&mut got, &expected, &step.op, &before);
+        if got == expected {
+            return Ok(());
+        }
+        if self.has_groups
+            && self.is_another_choice(step, &got, &expected, &before).await.map_err(model_failed)?
+        {
+            *self = Self::new(&self.store[0].store.clone(), before.now, true);
+            return Ok(());
+        }
+        Err(format!("the store: {got:?}\nthe model: {expected:?}"))
+    }
+
+    async fn is_another_choice(
+        &self,
+        step: &Step,
+        got: &Answer,
+        expected: &Answer,
+        before: &Before,
+    ) -> Result<bool, StoreError> {
+        let (Op::Claim(claim), Answer::Claim { records: got, .. }, Answer::Claim { records: expected, .. }) =
+            (&step.op, got, expected)
+        else {
+            return Ok(false);
+        };
+        let (taken, mut ready) = (got.ids(), expected.ids());
+        if !got.came_in_order || taken == ready || taken.len() != ready.len() {
+            return Ok(false);
+        }
+        let rest = choice::rest_of_the_ready(&self.model[step.topic], claim).await?;
+        ready.extend(rest.iter().map(|record| &record.id));
+        Ok(choice::is_allowed(&taken, &ready, claim, before))
     }
 
     /// Makes `got` equal to `expected` where the contract allows both.
-    fn forgive(&self, got: &mut Answer, expected: &Answer, before: &Before) {
+    fn forgive(&self, got: &mut Answer, expected: &Answer, op: &Op, before: &Before) {
+        let is_lossless = self.store[0].store.capabilities().lossless;
         match (got, expected) {
+            (Answer::Claim { next, .. }, &Answer::Claim { next: latest, .. }) if self.has_groups => {
+                let is_poll = matches!(op, Op::Claim(claim) if claim.limit == 0);
+                let earliest = if is_poll { Next::Now } else { Next::InHours(0) };
+                let may_skip_leases = latest == Next::EndOfALease && !is_lossless;
+                if earliest <= *next && (*next <= latest || may_skip_leases) {
+                    *next = latest;
+                }
+            }
             (Answer::Claim { next, .. }, Answer::Claim { next: Next::EndOfALease, .. }) => {
                 let earliest =
                     before.live.iter().map(|record| record.due).filter(|&due| due > before.now).min();
-                if !self.store[0].store.capabilities().lossless
-                    && *next == earliest.map_or(Next::Never, Next::At)
-                {
+                if !is_lossless && *next == earliest.map_or(Next::Never, Next::At) {
                     *next = Next::EndOfALease;
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use dq_core::store::{Action, Claim, Id, NodeUpdate, Put, Remove, Settlement, Shelf};
+use dq_core::store::{Action, Claim, Id, LimitsUpdate, NodeUpdate, Put, Remove, Settlement, Shelf, Throttle};
 
 /// The topics of a sequence. Each replay puts a prefix of its own before them.
 pub(super) const TOPICS: [&str; 2] = ["a", "b"];
@@ -27,6 +27,9 @@ pub(super) enum Op {
     Topics,
     SetPaused(bool),
     Nodes(NodeUpdate),
+    Limits(LimitsUpdate),
+    /// All pages, of this size.
+    Groups(usize),
 }
 
 impl Step {
@@ -59,6 +62,8 @@ impl fmt::Display for Step {
             Op::Topics => write!(f, "topics()"),
             Op::SetPaused(paused) => write!(f, "set_paused({topic:?}, {paused})"),
             Op::Nodes(update) => write!(f, "nodes({topic:?}, {update:?})"),
+            Op::Limits(update) => write!(f, "limits({topic:?}, {update:?})"),
+            Op::Groups(limit) => write!(f, "groups({topic:?}) in pages of {limit}"),
         }?;
         if self.op.begins_a_moment() {
             f.write_str(", then wait for that millisecond to pass")
@@ -69,13 +74,15 @@ impl fmt::Display for Step {
 }
 
 impl Op {
-    /// Whether it begins a lease or lifetime that must end before the next step.
+    /// Whether it begins a lease, throttle or lifetime that must end before the next step.
     pub(super) fn begins_a_moment(&self) -> bool {
         let is_moment = |length| length == &crate::fixtures::MOMENT;
         match self {
             Self::Claim(claim) => is_moment(&claim.lease),
             Self::Settle(all) => all.iter().any(|one| {
+                let throttle = one.terms.as_ref().and_then(|terms| terms.throttle.as_ref());
                 matches!(&one.action, Action::Extend { lease } | Action::Assign { lease, .. } if is_moment(lease))
+                    || matches!(throttle, Some(Throttle::Group(delay) | Throttle::Topic(delay)) if is_moment(delay))
             }),
             Self::Nodes(NodeUpdate::Announce { lifetime, .. }) => is_moment(lifetime),
             _ => false,

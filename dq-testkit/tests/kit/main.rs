@@ -1,7 +1,9 @@
 //! The kit's own tests: it passes stores that are right, and catches those that are not.
 
 mod broken;
+mod broken_groups;
 mod faulty;
+mod flawed;
 mod toy;
 
 /// The store that the broken ones are made from, which takes every freedom that the memory store does not.
@@ -13,6 +15,11 @@ mod toy_on_paused_time {
 
 mod toy_on_real_time {
     dq_testkit::conformance!(async { crate::toy::Toy::new(None).on_real_time() });
+}
+
+/// The store that those with broken groups are made from.
+mod flawed_without_a_bug {
+    dq_testkit::conformance!(async { crate::flawed::Flawed::new(None) });
 }
 
 mod busy_and_unavailable {

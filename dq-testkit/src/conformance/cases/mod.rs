@@ -44,6 +44,7 @@ mod balancing;
 mod broadcasts;
 mod calls;
 mod claim;
+mod grouped;
 mod hints;
 mod limits;
 mod lines;
@@ -68,12 +69,14 @@ mod settle;
 mod stats;
 mod time;
 mod topics;
+mod turns;
 
 groups! {
     balancing => __balancing_tests,
     broadcasts => __broadcasts_tests,
     calls => __calls_tests,
     claim => __claim_tests,
+    grouped => __grouped_tests,
     hints => __hints_tests,
     limits => __limits_tests,
     lines => __lines_tests,
@@ -98,4 +101,5 @@ groups! {
     stats => __stats_tests,
     time => __time_tests,
     topics => __topics_tests,
+    turns => __turns_tests,
 }

@@ -1,20 +1,5 @@
 use crate::conformance::app::*;
 
-async fn send_in_order(app: &App, ids: &[&str]) {
-    for receipt in app.queue.send_all(ids.iter().map(|id| app.send(id).group("g"))).await {
-        receipt.unwrap();
-    }
-}
-
-/// The next handler to start, which must be that of `id` and the only one.
-async fn only_next(app: &App, id: &str) -> Visit {
-    let visit = app.next().await;
-    assert_eq!(visit.payload, id);
-    app.reach(visit.started + SOON).await;
-    app.assert_no_visit().await;
-    visit
-}
-
 async fn blocked(app: &App) -> Option<Blocked> {
     only(app.queue.groups(&ORDERS, &PageRequest::default()).await.unwrap().items).blocked
 }
