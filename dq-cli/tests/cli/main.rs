@@ -4,6 +4,7 @@
 
 mod config;
 mod connecting;
+mod groups;
 mod import;
 mod listen;
 mod messages;
