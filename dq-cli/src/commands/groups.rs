@@ -77,7 +77,7 @@ pub(crate) struct Limit {
     #[arg(long, value_name = "G", allow_negative_numbers = true)]
     group: Option<Group>,
     /// Override how many messages run at once, across all workers
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
+    #[arg(long, value_name = "N", value_parser = parse_limit, allow_negative_numbers = true)]
     concurrency: Option<u32>,
     /// Override how often messages start, such as 5/s or '100/m burst 10'
     #[arg(long)]

@@ -159,7 +159,7 @@ impl Live {
 
 impl Row for Live {
     const HEADINGS: &[&str] = &["ID", "GROUP", "PRIORITY", "STATUS", "DUE", "ATTEMPT", "PAYLOAD"];
-    const OPTIONAL: &[&str] = Grouping::HEADINGS;
+    const OPTIONAL: &[&str] = &["GROUP", "PRIORITY"];
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
         let Stored { id, payload, due_ms, attempt, grouping, .. } = &self.stored;

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::inspect::Stored;
 use crate::connect::Setup;
-use crate::output::{Format, Grouping, Millis, Row, as_text, progress_bar, text};
+use crate::output::{Format, Millis, Row, as_text, progress_bar, text};
 use crate::signals::Signals;
 
 #[derive(clap::Subcommand)]
@@ -147,7 +147,7 @@ impl Entry {
 impl Row for Entry {
     const HEADINGS: &[&str] =
         &["KEY", "ID", "GROUP", "PRIORITY", "SEGMENT", "PARKED", "ATTEMPTS", "REASON", "ERROR", "PAYLOAD"];
-    const OPTIONAL: &[&str] = Grouping::HEADINGS;
+    const OPTIONAL: &[&str] = &["GROUP", "PRIORITY", "SEGMENT"];
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
         let [group, priority] = self.stored.grouping.cells();
@@ -156,7 +156,7 @@ impl Row for Entry {
             self.stored.id.to_string(),
             group,
             priority,
-            self.stored.segment.map_or("-".into(), |index| index.to_string()),
+            self.stored.segment.map(|index| index.to_string()).unwrap_or_default(),
             self.parked_ms.relative(now),
             self.stored.attempt.to_string(),
             self.reason.to_string(),

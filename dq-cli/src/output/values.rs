@@ -97,8 +97,6 @@ pub(crate) struct Grouping {
 }
 
 impl Grouping {
-    pub(crate) const HEADINGS: &[&str] = &["GROUP", "PRIORITY"];
-
     pub(crate) fn new(group: Option<&Group>, priority: Priority) -> Self {
         Self { group: group.cloned(), priority }
     }

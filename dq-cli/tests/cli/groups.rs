@@ -137,6 +137,10 @@ fn a_listener_declares_limits_by_flags_and_file(dq: Dq) {
     let from_both = limits_after("--config dq.yaml --group-rate 7/s");
     assert_eq!(from_both, json!([true, 1, "7/s", null, "100/s burst 10", false]));
     dq.run("limit t --group g --concurrency 5").exits(0).says("t is ordered");
+    dq.one("send t x");
+    dq.run("listen t --count 1 --ordered")
+        .exits(0)
+        .says("from `--ordered --group-rate '7/s' --total-rate '100/s burst 10'` to `--ordered`");
     assert_eq!(limits_after("--ordered=false"), json!([false, null, null, null, null, false]));
 }
 

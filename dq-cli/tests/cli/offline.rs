@@ -55,6 +55,7 @@ fn misuse_exits_with_2_and_names_the_cause() {
         (&format!("pause t --group {}", "g".repeat(201)), "200"),
         ("limit t --concurrency 0", "limit of zero"),
         ("limit t --concurrency 1000001", "1 to 1000000"),
+        ("limit t --concurrency -1", "1 to 1000000"),
         ("limit t --rate 5", "needs a unit"),
         ("limit t --group g --rate 0/s", "rate of zero"),
         ("listen t --total-concurrency 0", "limit of zero"),

@@ -2,6 +2,7 @@
 
 mod child;
 mod handler;
+mod limits;
 mod printer;
 
 use std::ffi::OsString;
@@ -10,15 +11,14 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use dq_core::{
-    Backoff, BalancerSetting, Rate, SchedulerSetting, Settings, ShutdownReport, TopicName, Worker,
-    parse_duration,
+    Backoff, BalancerSetting, SchedulerSetting, Settings, ShutdownReport, TopicName, Worker, parse_duration,
 };
 use futures::future::OptionFuture;
 
 use self::child::Program;
 use self::handler::{Handler, Tally};
+use self::limits::LimitFlags;
 use crate::connect::Setup;
-use crate::input::parse_limit;
 use crate::output::{Format, Log};
 use crate::signals::Signals;
 
@@ -64,34 +64,18 @@ pub(crate) struct Listen {
         flatten,
         next_help_heading = "Limits across all workers (any of them replaces the topic's whole set)"
     )]
-    limits: Limits,
-}
-
-#[derive(clap::Args)]
-struct Limits {
-    /// Run one message of a group at a time, in order; --ordered=false alone declares that there are no limits
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    #[arg(hide_possible_values = true)]
-    ordered: Option<bool>,
-    /// How many messages of one group run at once
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    group_concurrency: Option<u32>,
-    /// How often messages of one group start, such as 5/s
-    #[arg(long, value_name = "RATE")]
-    group_rate: Option<Rate>,
-    /// How many messages of the topic run at once
-    #[arg(long, value_name = "N", value_parser = parse_limit)]
-    total_concurrency: Option<u32>,
-    /// How often messages of the topic start, such as '100/m burst 10'
-    #[arg(long, value_name = "RATE")]
-    total_rate: Option<Rate>,
+    limits: LimitFlags,
 }
 
 impl Listen {
     pub(crate) async fn run(self, mut setup: Setup, format: Format) -> anyhow::Result<()> {
         let timeout = self.overrule(&mut setup.settings);
         let program = Program::find(&self.command, timeout)?;
+        let declared = setup.settings.topics.get(&self.topic).and_then(limits::declared_by);
         let queue = setup.open_or_create().await?;
+        if let Some(declared) = &declared {
+            limits::warn_of_replacing(&queue, &self.topic, declared).await;
+        }
         if queue.stats_up_to(&self.topic, 1).await.is_ok_and(|stats| stats.paused) {
             Log::line(&format!("{} is paused; nothing comes until it is resumed", self.topic));
         }
@@ -133,11 +117,7 @@ impl Listen {
         topic.retry_after = self.retry_after.map(Backoff::fixed).or(topic.retry_after.take());
         topic.scheduler = self.scheduler.clone().or(topic.scheduler.take());
         topic.balancer = self.balancer.clone().or(topic.balancer.take());
-        topic.ordered = self.limits.ordered.or(topic.ordered);
-        topic.group_concurrency = self.limits.group_concurrency.or(topic.group_concurrency);
-        topic.group_rate = self.limits.group_rate.or(topic.group_rate);
-        topic.total_concurrency = self.limits.total_concurrency.or(topic.total_concurrency);
-        topic.total_rate = self.limits.total_rate.or(topic.total_rate);
+        self.limits.overrule(topic);
         let from_file = topic.timeout.replace(Duration::ZERO).or(settings.timeout);
         self.timeout.or(from_file).filter(|timeout| !timeout.is_zero())
     }

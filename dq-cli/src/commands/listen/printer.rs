@@ -90,7 +90,7 @@ impl Started {
 
 impl Row for Started {
     const HEADINGS: &[&str] = &["STARTED", "ID", "GROUP", "PRIORITY", "ATTEMPT", "SEGMENT", "PAYLOAD"];
-    const OPTIONAL: &[&str] = Grouping::HEADINGS;
+    const OPTIONAL: &[&str] = &["GROUP", "PRIORITY", "SEGMENT"];
 
     /// The payload is whole, since this line may be all that is left of the message.
     fn cells(&self, _: SystemTime) -> Vec<String> {
@@ -101,7 +101,7 @@ impl Row for Started {
             group,
             priority,
             self.attempt.to_string(),
-            self.segment.map_or("-".into(), |index| index.to_string()),
+            self.segment.map(|index| index.to_string()).unwrap_or_default(),
             text::escape(&self.payload.0),
         ]
     }
