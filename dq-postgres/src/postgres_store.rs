@@ -7,13 +7,14 @@ use dq_core::Result;
 use dq_core::store::{
     BoxStream, Capabilities, Claim, Claimed, Fence, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
     NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
-    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, TopicName, async_trait,
+    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, Timestamp, TopicName, async_trait,
 };
 use sqlx::PgPool;
 
 use crate::builder::{Durability, PostgresStoreBuilder};
 use crate::calls::{
-    Answer, Query, Statements, bind_pass, claim, groups, put, records, remove, settle, topics,
+    Answer, GroupStatements, Query, Statements, bind_pass, claim, groups, put, records, remove, settle,
+    topics,
 };
 use crate::connections::{Check, Connections, Kind};
 use crate::error;
@@ -51,6 +52,12 @@ pub(crate) struct Inner {
     pub(crate) connections: Connections,
     pub(crate) fence: Fence,
     pub(crate) hints: Option<Hints>,
+}
+
+/// Whether the schema has the routines for groups.
+enum Groups<'a> {
+    Present(&'a GroupStatements),
+    Absent { now: Timestamp, is_installed: bool },
 }
 
 impl PostgresStore {
@@ -103,26 +110,49 @@ impl PostgresStore {
 
     /// As [`statements`](Self::statements), but a call that `needs_groups` is refused on a schema without them.
     pub(crate) async fn statements_for(&self, needs_groups: bool) -> Result<&Statements, StoreError> {
-        if needs_groups {
-            self.inner.upgrade.wait_briefly().await;
+        if !needs_groups {
+            return Ok(self.statements());
         }
-        let statements = self.statements();
-        if needs_groups && statements.groups.is_none() {
-            // A schema that is missing has an error of its own.
-            self.run(statements, Kind::Inspect, Check::First, sqlx::query(statements.clock.clone())).await?;
-            return Err(error::lacks_groups(&self.inner.schema, "it is older than this version of dq"));
+        self.inner.upgrade.wait_briefly().await;
+        match self.find_groups().await? {
+            Groups::Present(_) => Ok(&self.inner.statements),
+            Groups::Absent { is_installed, .. } => Err(self.lacks_groups(is_installed)),
         }
-        Ok(statements)
     }
 
-    /// Answers a call for which the schema is too old to hold anything.
-    async fn nothing<T>(&self, statements: &Statements, empty: T) -> Reply<T> {
-        let read = |answer: Answer| Ok(Timed::new(answer.now, ()));
-        let now = self
-            .run_or_empty(statements, Kind::Inspect, sqlx::query(statements.clock.clone()), (), read)
-            .await?
-            .now;
-        Ok(Timed::new(now, empty))
+    fn lacks_groups(&self, is_installed: bool) -> StoreError {
+        match is_installed {
+            true => error::lacks_groups(&self.inner.schema, "it is older than this version of dq"),
+            false => error::not_installed(&self.inner.schema),
+        }
+    }
+
+    /// It asks a schema that was last seen to be older, since someone else may have upgraded it.
+    async fn find_groups(&self) -> Result<Groups<'_>, StoreError> {
+        let statements = self.statements();
+        if let Some(groups) = &statements.groups {
+            return Ok(Groups::Present(groups));
+        }
+        let query = groups::probe_query(&self.inner.schema);
+        let probe = self.run_or_empty(statements, Kind::Inspect, query, None, groups::read_probe).await?;
+        Ok(match self.inner.statements.groups.as_ref().filter(|_| probe.value == Some(true)) {
+            Some(groups) => {
+                self.inner.upgrade.note_routines(Statements::CURRENT_NEEDS);
+                Groups::Present(groups)
+            }
+            None => Groups::Absent { now: probe.now, is_installed: probe.value.is_some() },
+        })
+    }
+
+    /// Takes note of what an error shows about the schema's version.
+    pub(crate) fn learn_from(&self, error: StoreError) -> StoreError {
+        if error::lacks_routine(&error) {
+            self.inner.upgrade.start_again();
+        } else if error::is_marked_topic(&error) {
+            self.inner.upgrade.note_routines(Statements::CURRENT_NEEDS);
+            return StoreError::unavailable("the Postgres schema has just been upgraded");
+        }
+        error
     }
 
     async fn run(
@@ -133,10 +163,7 @@ impl PostgresStore {
         query: Query,
     ) -> Result<Answer, StoreError> {
         let row = self.inner.connections.run(kind, check, query, statements.commits_first).await;
-        if row.as_ref().is_err_and(error::lacks_routine) {
-            self.inner.upgrade.start_again();
-        }
-        Answer::new(row?)
+        Answer::new(row.map_err(|error| self.learn_from(error))?)
     }
 
     /// Runs a call that adds nothing, and so has an answer, `empty`, even where there is no schema.
@@ -187,9 +214,12 @@ impl Store for PostgresStore {
         let statements = self.statements();
         let Inner { durability, hints, .. } = &*self.inner;
         if request.expects_limits && statements.groups.is_none() {
+            let Groups::Absent { now, .. } = self.find_groups().await? else {
+                return self.claim(topic, request).await;
+            };
             let mut claimed = Claimed::default();
             claimed.lacks_limits = true;
-            return self.nothing(statements, claimed).await;
+            return Ok(Timed::new(now, claimed));
         }
         if request.limit == 0 {
             let query = claim::look_query(statements, topic, request);
@@ -284,11 +314,17 @@ impl Store for PostgresStore {
 
     async fn limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Reply<StoredLimits> {
         let needs_groups = groups::stores_something(update);
-        let statements = self.statements_for(needs_groups).await?;
-        let Some(routines) = &statements.groups else {
-            return self.nothing(statements, StoredLimits::default()).await;
+        if needs_groups {
+            self.inner.upgrade.wait_briefly().await;
+        }
+        let query = match self.find_groups().await? {
+            Groups::Present(routines) => groups::limits_query(routines, topic, update)?,
+            Groups::Absent { now, .. } if !needs_groups => {
+                return Ok(Timed::new(now, StoredLimits::default()));
+            }
+            Groups::Absent { is_installed, .. } => return Err(self.lacks_groups(is_installed)),
         };
-        let query = groups::limits_query(routines, topic, update)?;
+        let statements = &self.inner.statements;
         // Workers declare their limits, and must not wait for someone's slow count.
         let reply = if needs_groups {
             self.run(statements, Kind::Write, Check::First, query).await.and_then(groups::read_limits)
@@ -300,10 +336,12 @@ impl Store for PostgresStore {
     }
 
     async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
-        let (statements, empty) = (self.statements(), Page::new(Vec::new(), None));
-        let Some(routines) = &statements.groups else { return self.nothing(statements, empty).await };
-        let query = groups::list_query(routines, topic, page)?;
-        self.run_or_empty(statements, Kind::Inspect, query, empty, groups::read_page).await
+        let empty = Page::new(Vec::new(), None);
+        let query = match self.find_groups().await? {
+            Groups::Present(routines) => groups::list_query(routines, topic, page)?,
+            Groups::Absent { now, .. } => return Ok(Timed::new(now, empty)),
+        };
+        self.run_or_empty(&self.inner.statements, Kind::Inspect, query, empty, groups::read_page).await
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {

@@ -68,7 +68,7 @@ impl TransactionWriter<'_> {
             error if error::is_not_installed(&error) => {
                 StoreError::refused(format_args!("{error}; the transaction must be on the store's database"))
             }
-            error => error,
+            error => self.store.learn_from(error),
         })?)
     }
 }

@@ -10,8 +10,20 @@ use super::packed::{PackedRows, fixed, nullable};
 use super::records::foreign_cursor;
 use super::{Answer, GroupStatements, Query, code, grouping, micros, row_limit, time};
 use crate::error::unreadable;
+use crate::schema::Schema;
 
 const GROUP_CURSOR: &str = "group:";
+
+/// Asks whether a schema of any version has the routines for groups.
+pub(crate) fn probe_query(schema: &Schema) -> Query {
+    sqlx::query(
+        schema.statement("SELECT @now@, to_regproc('@schema@.update_limits') IS NOT NULL AS has_groups"),
+    )
+}
+
+pub(crate) fn read_probe(answer: Answer) -> Reply<Option<bool>> {
+    Ok(Timed::new(answer.now, answer.get("has_groups")?))
+}
 
 /// The other updates only read or take away, so they have an answer on any schema.
 pub(crate) fn stores_something(update: &LimitsUpdate) -> bool {

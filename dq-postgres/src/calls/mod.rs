@@ -17,8 +17,8 @@ use dq_core::store::{Pass, StoreError, Timestamp, Version, When};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{ColumnIndex, Decode, Postgres, Row, Type};
 
-pub(crate) use self::statements::Statements;
-use self::statements::{GroupStatements, ShelfStatements};
+use self::statements::ShelfStatements;
+pub(crate) use self::statements::{GroupStatements, Statements};
 use crate::error::unreadable;
 
 pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;

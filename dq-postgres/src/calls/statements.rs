@@ -11,7 +11,6 @@ pub(crate) struct Statements {
     pub(crate) groups: Option<GroupStatements>,
     /// Whether a call on the store's own connections has committed by the time that its row is sent.
     pub(crate) commits_first: bool,
-    pub(crate) clock: SqlStr,
     pub(crate) put: SqlStr,
     pub(crate) put_in_transaction: SqlStr,
     pub(super) remove_in_transaction: SqlStr,
@@ -62,7 +61,6 @@ impl Statements {
                 list: call("read_groups", 3),
             }),
             commits_first: true,
-            clock: schema.statement("SELECT @now@"),
             put: call("put_records", 17),
             put_in_transaction: select("write_in_transaction", 15),
             remove_in_transaction: select("delete_in_transaction", 5),
@@ -95,7 +93,6 @@ impl Statements {
         Self {
             groups: None,
             commits_first: false,
-            clock: schema.statement("SELECT @now@"),
             put: call("put", 13),
             put_in_transaction: select("put_in_transaction", 11),
             remove_in_transaction: select("remove_in_transaction", 5),

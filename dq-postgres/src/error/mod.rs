@@ -77,10 +77,19 @@ pub(crate) fn call_failed(schema: &Schema, cause: sqlx::Error) -> StoreError {
     .with_source(without_line(cause))
 }
 
+fn cause_of(error: &StoreError) -> Option<&sqlx::Error> {
+    error.driver_error()?.downcast_ref()
+}
+
+/// Whether a routine of the first release refused a topic that uses groups.
+pub(crate) fn is_marked_topic(error: &StoreError) -> bool {
+    let report = cause_of(error).and_then(reported);
+    report.is_some_and(|report| report.code() == "DQ001" && report.table() == Some("marked_topics"))
+}
+
 /// The error of a procedure that commits in steps, where a lock that timed out may have followed a commit.
 pub(crate) fn after_a_commit(error: StoreError) -> StoreError {
-    let cause = error.driver_error().and_then(|cause| cause.downcast_ref::<sqlx::Error>());
-    if cause.is_some_and(is_lock_timeout) {
+    if cause_of(&error).is_some_and(is_lock_timeout) {
         StoreError::interrupted(&error).with_source(error)
     } else {
         error

@@ -82,6 +82,11 @@ impl Upgrade {
         }
     }
 
+    /// A call has shown that someone else upgraded the schema.
+    pub(crate) fn note_routines(&self, version: i32) {
+        self.upgrader.routines.fetch_max(version, Relaxed);
+    }
+
     /// A routine was missing, as after a restore or a failover to a standby that lacks the upgrade.
     pub(crate) fn start_again(&self) {
         if self.upgrader.routines.swap(0, Relaxed) != 0 {

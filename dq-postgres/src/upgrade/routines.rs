@@ -64,14 +64,18 @@ pub(super) fn source() -> String {
 }
 
 /// How each procedure begins. Nothing outlasts its transaction, so poolers may share the connection.
+///
+/// One expression costs much less than a `SET LOCAL` for each setting, or a `PERFORM`.
 fn own_transaction() -> String {
     let settings = PINNED_PLANS.into_iter().chain([IMPATIENT]);
-    let settings: String =
-        settings.map(|(name, value)| format!("\n    SET LOCAL {name} = '{value}';")).collect();
+    let settings = settings.map(|(name, value)| format!("\n        set_config('{name}', '{value}', true)"));
     format!(
         "IF current_setting('transaction_isolation') <> 'read committed' THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    END IF;{settings}"
+    END IF;
+    IF num_nulls({}
+    ) > 0 THEN END IF;",
+        Vec::from_iter(settings).join(",")
     )
 }

@@ -161,4 +161,20 @@ async fn no_call_holds_a_lock_while_the_end_of_its_request_is_missing() {
         claim(&store, claim_of(1)),
         store.set_paused(&topic, false),
     );
+
+    let everything = claim(&direct, claim_of(100)).await.records;
+    ack(&direct, &everything).await;
+    put_grouped(&direct, &["a1", "b1"]).await;
+    let running = takes(&direct, &["a1", "b1"]).await;
+    check!(
+        declare(&store, |limits| limits.ordered = true),
+        put_grouped(&store, &["a2", "c1"]),
+        claim(&store, claim_of(0)),
+        claim(&store, claim_of(1)),
+        settle(&store, &running[..1], &Action::Remove),
+        settle(&store, &running[1..], &Action::Extend { lease: HOUR }),
+        store.remove(&topic, Shelf::Live, &[Remove::new(id("a2"))]),
+        store.groups(&topic, &page),
+        store.set_paused(&topic, false),
+    );
 }

@@ -2,12 +2,23 @@
 
 use dq_harness::{PostgresServer, eventually};
 use dq_postgres::store::{
-    Action, Claimed, Condition, Count, PageRequest, ParkedCopy, Remove, Shelf, Stamp, StatsRequest,
-    Timestamp, When,
+    Action, Claimed, Condition, Count, Cursor, LimitsUpdate, PageRequest, ParkedCopy, Remove, Shelf, Stamp,
+    StatsRequest, Timestamp, When,
 };
-use dq_postgres::{PostgresStore, Store};
+use dq_postgres::{PostgresStore, Rate, Store};
 
 use crate::support::*;
+
+const GROUPS: u64 = 10;
+
+/// Makes a call, adds its name and pages to `$costs`, and gives its answer.
+macro_rules! measure_into {
+    ($meter:expr, $costs:expr, $name:literal, $method:ident($($argument:expr),*)) => {{
+        let (pages, reply) = $meter.pages(async |store| store.$method($($argument),*).await).await;
+        $costs.push(($name, pages));
+        reply.unwrap().value
+    }};
+}
 
 struct Meter {
     server: PostgresServer,
@@ -43,11 +54,9 @@ impl Meter {
         let topic = &topic();
         let mut costs = Vec::new();
         macro_rules! measure {
-            ($name:literal, $method:ident($($argument:expr),*)) => {{
-                let (pages, reply) = self.pages(async |store| store.$method(topic, $($argument),*).await).await;
-                costs.push(($name, pages));
-                reply.unwrap().value
-            }};
+            ($name:literal, $method:ident($($argument:expr),*)) => {
+                measure_into!(self, costs, $name, $method(topic, $($argument),*))
+            };
         }
         let put = || message("probe", past(0));
         measure!("create", put(&[put()]));
@@ -84,6 +93,51 @@ impl Meter {
         measure!("cancel", remove(Shelf::Live, &[Remove::new(id("probe"))]));
         measure!("discard", remove(Shelf::Parked, &[Remove::new(id("probe"))]));
         costs
+    }
+
+    /// The pages that each kind of call touches for one record of an ordered group with a rate.
+    async fn one_of_each_in_a_group(&mut self) -> Vec<(&'static str, u64)> {
+        let topic = &topic();
+        let mut costs = Vec::new();
+        macro_rules! measure {
+            ($name:literal, $method:ident($($argument:expr),*)) => {
+                measure_into!(self, costs, $name, $method(topic, $($argument),*))
+            };
+        }
+        let put = |name| in_group("probe", message(name, past(0)));
+        measure!("create", put(&[put("first"), put("second")]));
+        measure!("replace", put(&[put("second")]));
+        let version = measure!("get", get(Shelf::Live, &id("second"))).unwrap().version();
+        measure!("swap", put(&[put("second").with_condition(Condition::IfUnchanged(version))]));
+        let mut taken = Vec::new();
+        for action in [
+            Action::Assign { node: node(), lease: HOUR, state: "".into() },
+            Action::Wait { due: When::At(past(1)), state: "".into() },
+            Action::Extend { lease: std::time::Duration::ZERO },
+            Action::Remove,
+        ] {
+            self.session.run("SELECT pg_sleep(0.002)").await; // lets a lease of zero end
+            taken = measure!("claim", claim(&claim_of(2))).records;
+            assert_eq!(ids(&taken), ["first"]);
+            measure!("settle", settle(&settlements(&taken, &action)));
+        }
+        measure!("stale", settle(&settlements(&taken, &Action::Remove)));
+        measure!("pause", limits(&LimitsUpdate::Pause(group("probe"))));
+        measure!("resume", limits(&LimitsUpdate::Resume(group("probe"))));
+        let after = Cursor::new("group:p");
+        assert_eq!(measure!("groups", groups(&PageRequest::first(1).after(after))).items.len(), 1);
+        measure!("cancel", remove(Shelf::Live, &[Remove::new(id("second"))]));
+        assert_eq!(measure!("empty claim", claim(&claim_of(2))).records, []);
+        costs
+    }
+
+    /// Sends one message to each of `GROUPS` groups and sees them through. Gives the pages that this touched.
+    async fn one_round(&mut self, round: u64) -> u64 {
+        let puts = (0..GROUPS).map(|n| in_group(n, message(round * GROUPS + n, past(round))));
+        let (put, ()) = self.pages(async |store| put_all(store, &Vec::from_iter(puts)).await).await;
+        let (claimed, taken) = self.pages(async |store| claim(store, claim_of(100)).await.records).await;
+        assert_eq!(taken.len() as u64, GROUPS);
+        put + claimed + self.pages(async |store| ack(store, &taken).await).await.0
     }
 
     /// Claims and acknowledges `count` messages as a worker would, and gives the last mark.
@@ -241,4 +295,55 @@ async fn one_due_time_under_an_old_snapshot_costs_no_more_than_spread_times() {
             "{shared:?} against {spread:?}"
         );
     }
+}
+
+#[tokio::test]
+async fn calls_on_a_group_read_nothing_of_other_groups() {
+    const COUNT: u64 = 20_000;
+    let mut meter = Meter::start().await;
+    let rate = Rate::per_second(1).burst(1000);
+    declare(&meter.store, |limits| (limits.ordered, limits.group_rate) = (true, Some(rate))).await;
+    meter.one_of_each_in_a_group().await;
+    meter.session.run("VACUUM FULL ANALYZE dq.messages, dq.turns, dq.permits, dq.groups, dq.totals").await;
+    for _ in 0..7 {
+        meter.one_of_each_in_a_group().await;
+    }
+
+    // Groups that are full, one that is paused and has the oldest messages, and groups that are not due yet.
+    meter.store.limits(&topic(), &LimitsUpdate::Pause(group("blocked"))).await.unwrap();
+    let puts = numbered(0..4 * COUNT, |_| past(0)).into_iter().zip(0..).map(|(mut put, n)| match n / COUNT {
+        0 | 1 => in_group(format_args!("full {}", n % COUNT), put),
+        2 => in_group("blocked", put),
+        _ => {
+            put.due = When::After(HOUR);
+            in_group(format_args!("later {n}"), put)
+        }
+    });
+    put_all(&meter.store, &Vec::from_iter(puts)).await;
+    let mut running = 0;
+    while running < COUNT {
+        running += claim(&meter.store, claim_of(1000)).await.records.len() as u64;
+    }
+    // The marks follow a claim or two behind.
+    for _ in 0..6 {
+        takes(&meter.store, &[]).await;
+    }
+    for (call, pages) in meter.one_of_each_in_a_group().await {
+        assert!(pages < 200, "{call} touched {pages} pages");
+    }
+}
+
+#[tokio::test]
+async fn groups_cost_no_more_as_a_snapshot_gets_older() {
+    let mut meter = Meter::start().await;
+    declare(&meter.store, |limits| limits.ordered = true).await;
+    let mut reader = Session::open(&meter.server.url()).await;
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    let mut pages = Vec::new();
+    for round in 0..800 {
+        pages.push(meter.one_round(round).await);
+    }
+    let [early, late] = [&pages[100..200], &pages[700..]].map(|part| part.iter().sum::<u64>() / 100 / GROUPS);
+    println!("pages for a message in a group: {early} after 1,000 messages, {late} after 7,000");
+    assert!(late < early * 3 / 2, "{early} pages a message at first, and {late} later");
 }

@@ -10,8 +10,9 @@ use std::time::Duration;
 use dq_harness::{PostgresServer, postgres_url, unique_name};
 use dq_postgres::sqlx::{self, AssertSqlSafe, Connection, PgConnection, Row};
 use dq_postgres::store::{
-    Action, BoxStream, Bytes, Claim, Claimed, Hint, Id, NodeId, Put, PutResult, Record, Settled, Settlement,
-    Shelf, Stamp, Timestamp, Token, TopicName, When,
+    Action, BoxStream, Bytes, Claim, Claimed, Group, Grouping, Hint, Id, Limits, LimitsUpdate, NodeId,
+    Priority, Put, PutResult, Record, Settled, Settlement, Shelf, Stamp, Terms, Timestamp, Token, TopicName,
+    When,
 };
 use dq_postgres::{
     Delivery, InTransaction, PostgresStore, PostgresStoreBuilder, Queue, Settings, Store, Topic, Worker,
@@ -89,13 +90,42 @@ pub(crate) fn numbered(numbers: Range<u64>, due: impl Fn(u64) -> Timestamp) -> V
     numbers.map(|n| message(format_args!("{n:022}"), due(n))).collect()
 }
 
+pub(crate) fn group(name: impl Display) -> Group {
+    Group::new(name).unwrap()
+}
+
+pub(crate) fn in_group(name: impl Display, put: Put) -> Put {
+    put.with_grouping(Grouping::new(Some(group(name)), Priority::Normal))
+}
+
+/// Puts overdue messages with one due time. The first letter of each name is its group.
+pub(crate) async fn put_grouped(store: &PostgresStore, names: &[&str]) {
+    put_all(store, &Vec::from_iter(names.iter().map(|name| in_group(&name[..1], message(name, past(0))))))
+        .await;
+}
+
+pub(crate) fn declaration(change: impl FnOnce(&mut Limits)) -> LimitsUpdate {
+    let mut limits = Limits::default();
+    change(&mut limits);
+    LimitsUpdate::Declare(limits)
+}
+
+pub(crate) async fn declare(store: &PostgresStore, change: impl FnOnce(&mut Limits)) {
+    store.limits(&topic(), &declaration(change)).await.unwrap();
+}
+
 pub(crate) fn claim_of(limit: usize) -> Claim {
     Claim::new(node(), Token(serial()), limit, HOUR)
 }
 
+/// Records with a grouping get terms, as from a worker.
 pub(crate) fn settlements(records: &[Record], action: &Action) -> Vec<Settlement> {
-    let settle =
-        |record: &Record| Settlement::new(record.id.clone(), record.token().unwrap(), action.clone());
+    let settle = |record: &Record| {
+        let mut terms = Terms::default();
+        (terms.group, terms.is_same_delivery) = (record.group().cloned(), true);
+        let terms = record.grouping.as_ref().map(|_| Box::new(terms));
+        Settlement::new(record.id.clone(), record.token().unwrap(), action.clone()).with_terms(terms)
+    };
     records.iter().map(settle).collect()
 }
 
@@ -120,6 +150,14 @@ pub(crate) async fn settle(store: &PostgresStore, records: &[Record], action: &A
 
 pub(crate) async fn ack(store: &PostgresStore, records: &[Record]) {
     assert_eq!(settle(store, records, &Action::Remove).await, vec![Settled::Applied; records.len()]);
+}
+
+/// Claims up to 100 records, which must be those named, and gives them sorted by id.
+pub(crate) async fn takes(store: &PostgresStore, names: &[&str]) -> Vec<Record> {
+    let mut records = claim(store, claim_of(100)).await.records;
+    records.sort_by(|a, b| a.id.cmp(&b.id));
+    assert_eq!(ids(&records), names);
+    records
 }
 
 /// Sends one message and sees it through.

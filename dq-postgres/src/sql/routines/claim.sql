@@ -130,12 +130,11 @@ DECLARE
     reached_batch integer;
     left_over bigint;
     is_hinted boolean;
+    done boolean; -- an assignment costs less than SET LOCAL
     free record;
 BEGIN
     @own_transaction@
-    IF NOT durable THEN
-        SET LOCAL synchronous_commit = off;
-    END IF;
+    done := CASE WHEN NOT durable THEN set_config('synchronous_commit', 'off', true) END IS NULL;
     SELECT EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic),
            EXISTS (SELECT FROM @schema@.marked_topics WHERE topic = in_topic),
            EXISTS (SELECT FROM @schema@.messages WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms)

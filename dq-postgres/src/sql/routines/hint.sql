@@ -19,9 +19,10 @@ END $$;
 -- Whether rows that have been committed, the first due at `earliest`, need a hint.
 --
 -- They need none if an earlier row has yet to fall due. This must run after their commit: the documentation of
--- dq_core::store::Hint::Due has the invariant and an example.
+-- dq_core::store::Hint::Due has the invariant and an example. Every put pays for its settings, so it has only those
+-- that its one scan needs.
 CREATE OR REPLACE FUNCTION @schema@.needs_hint(in_topic text, earliest bigint) RETURNS boolean
-LANGUAGE plpgsql @pinned@ @impatient@ AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_sort = off @impatient@ AS $$
 DECLARE
     now_ms bigint := floor(date_part('epoch', clock_timestamp()) * 1000);
 BEGIN

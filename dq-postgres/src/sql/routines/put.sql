@@ -3,6 +3,7 @@ CREATE OR REPLACE FUNCTION @schema@.stored_due(due bigint, priority smallint) RE
     SELECT due + CASE WHEN priority IS NULL THEN 0 ELSE @in_line@ END
 $$;
 
+-- Part of a row's place: the one that the put gives, or else a new one.
 CREATE OR REPLACE FUNCTION @schema@.place_part(priority smallint, given bigint, fresh bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN priority IS NOT NULL THEN coalesce(given, fresh) END
@@ -45,7 +46,11 @@ BEGIN
             revision = 0, claims = 0, token = NULL, lease_end = NULL, assignee = NULL, assigned_until = NULL,
             group_name = group_names[i], priority = priorities[i],
             place_due = @schema@.place_part(priorities[i], place_dues[i], @schema@.resolve(now_us, delayed[i], times[i])),
-            place_sequence = @schema@.place_part(priorities[i], place_sequences[i], sequence_base + i)
+            place_sequence = @schema@.place_part(priorities[i], place_sequences[i], sequence_base + i),
+            line_key = @schema@.line_key(
+                in_topic, group_names[i], priorities[i],
+                coalesce(place_dues[i], @schema@.resolve(now_us, delayed[i], times[i])),
+                coalesce(place_sequences[i], sequence_base + i))
         WHERE ctid = previous.tid;
     END LOOP;
 
@@ -59,7 +64,7 @@ BEGIN
                 body = excluded.body, outcome = CASE WHEN m.lease_end > now_ms THEN 'R' ELSE 'r' END::"char",
                 revision = 0, claims = 0, token = NULL, lease_end = NULL, assignee = NULL, assigned_until = NULL,
                 group_name = excluded.group_name, priority = excluded.priority, place_due = excluded.place_due,
-                place_sequence = excluded.place_sequence
+                place_sequence = excluded.place_sequence, line_key = excluded.line_key
             WHERE m.stamp <> excluded.stamp AND (is_vacated OR (m.priority IS NULL AND m.assignee IS NULL));
         END IF;
 
@@ -125,7 +130,7 @@ BEGIN
     @own_transaction@
     -- A row that an open transaction inserted is invisible, so only a timeout can skip it. Postgres may report a
     -- timeout that comes just as the lock is granted as query_canceled.
-    SET LOCAL lock_timeout = '5ms';
+    done := set_config('lock_timeout', '5ms', true) IS NULL;
 
     IF priorities IS NOT NULL THEN
         sequence_base := nextval('@schema@.places');
@@ -195,7 +200,7 @@ BEGIN
         lo := hi % total + 1;
     END LOOP;
 
-    SET LOCAL lock_timeout = '1s';
+    done := set_config('lock_timeout', '1s', true) IS NULL;
     -- Nearly always neither has anything to do, and one query finds that out faster than two calls.
     IF epoch <> 0 OR EXISTS (SELECT FROM @schema@.fences AS f WHERE f.client = put_records.client)
         OR NOT EXISTS (SELECT FROM @schema@.topics WHERE topic = in_topic)
@@ -209,6 +214,8 @@ BEGIN
         done := @schema@.mark_topic(in_topic);
         earliest := least(earliest, woken);
         is_hinted := @schema@.is_near(now_us, earliest);
+    ELSIF earliest <= now_us / 1000 + 1 THEN
+        is_hinted := true; -- no row can fall due between now and then
     ELSIF @schema@.is_near(now_us, earliest) THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;

@@ -9,7 +9,7 @@ BEGIN
     PERFORM FROM @schema@.marked_topics WHERE topic = in_topic;
     IF FOUND THEN
         RAISE 'the topic "%" uses groups, priorities or limits, which need a newer version of dq', in_topic
-            USING ERRCODE = 'DQ001';
+            USING ERRCODE = 'DQ001', TABLE = 'marked_topics';
     END IF;
 END $$;
 

@@ -76,12 +76,15 @@ BEGIN
             UPDATE @schema@.messages AS m
             SET due = s.due + @in_line@, lease_end = NULL,
                 state = s.state, token = NULL, claims = 0, revision = @schema@.next_revision(m.revision),
-                (place_due, place_sequence) = (
-                    SELECT CASE WHEN keeps THEN m.place_due ELSE s.due END,
-                           CASE WHEN keeps THEN m.place_sequence ELSE nextval('@schema@.places') END
-                    FROM coalesce(
-                        m.due = s.due + @in_line@ OR (s.is_same AND m.group_name <> ''
-                            AND (SELECT ordered FROM @schema@.limits WHERE topic = in_topic)), false) AS keeps)
+                (place_due, place_sequence, line_key) = (
+                    SELECT new_due, new_sequence, @schema@.line_key(in_topic, m.group_name, m.priority, new_due, new_sequence)
+                    FROM (
+                        SELECT CASE WHEN keeps THEN m.place_due ELSE s.due END AS new_due,
+                               CASE WHEN keeps THEN m.place_sequence ELSE nextval('@schema@.places') END AS new_sequence
+                        FROM coalesce(
+                            m.due = s.due + @in_line@ OR (s.is_same AND m.group_name <> ''
+                                AND (SELECT ordered FROM @schema@.limits WHERE topic = in_topic)), false) AS keeps
+                    ) AS place)
             FROM (
                 SELECT tid, state, is_same, @schema@.resolve(now_us, is_delay, micros) AS due
                 FROM unnest(held, actions, delayed, times, states, same_deliveries)
@@ -140,7 +143,7 @@ BEGIN
     -- Nearly always a batch only removes, and nobody else has its rows. Deleting them outright spares locking them first.
     IF 'r' = ALL (actions) AND park_keys IS NULL THEN
         BEGIN
-            SET LOCAL lock_timeout = '1ms';
+            done := set_config('lock_timeout', '1ms', true) IS NULL;
             DELETE FROM @schema@.messages
             WHERE ctid = ANY (ARRAY(
                     SELECT (SELECT ctid FROM @schema@.messages WHERE topic = in_topic AND id = s.id AND token = s.token)

@@ -1,17 +1,19 @@
 -- Groups, limits and priorities. routines/groups/lines.sql explains how these tables work together.
 
--- All four are null in a plain message, and then take no room. A message that has them is in a line, and its `due` in
+-- These are null in a plain message, and then take no room. A message that has them is in a line, and its `due` in
 -- `messages` is 10^15 more than its due time. So `messages_due` has these rows in order, after all plain ones.
 ALTER TABLE @schema@.messages
     ADD COLUMN place_due      bigint,
     ADD COLUMN place_sequence bigint,
     ADD COLUMN priority       smallint,         -- 1 is high, 2 normal and 3 low
-    ADD COLUMN group_name     text COLLATE "C"; -- empty for a priority without a group
+    ADD COLUMN group_name     text COLLATE "C", -- empty for a priority without a group
+    ADD COLUMN line_key       bytea;            -- the topic and the four above, as the function of this name packs them
 ALTER TABLE @schema@.parked
     ADD COLUMN place_due      bigint,
     ADD COLUMN place_sequence bigint,
     ADD COLUMN priority       smallint,
-    ADD COLUMN group_name     text COLLATE "C";
+    ADD COLUMN group_name     text COLLATE "C",
+    ADD COLUMN line_key       bytea; -- always null, so that both shelves have the same columns
 
 -- One value serves a whole call. Grants on all tables don't cover a sequence, and drawing from this one does no harm.
 CREATE SEQUENCE @schema@.places INCREMENT 1000;
@@ -52,9 +54,10 @@ CREATE TABLE @schema@.turns (
     vacuum_index_cleanup = on,
     vacuum_truncate = off
 );
+-- Hashes compare faster than names. Queries test the names too.
 -- Here and in `permits_end` the predicate always holds, and keeps other lookups from being planned on the index.
-CREATE INDEX turns_time ON @schema@.turns (class, topic, at, written_at) WHERE at >= 0;
-CREATE INDEX turns_line ON @schema@.turns (group_name, topic, class, written_at);
+CREATE INDEX turns_time ON @schema@.turns (hashtextextended(topic, class), at, written_at) WHERE at >= 0;
+CREATE INDEX turns_line ON @schema@.turns (hashtextextended(group_name, hashtextextended(topic, class)), written_at);
 ALTER TABLE @schema@.turns REPLICA IDENTITY FULL;
 
 CREATE TABLE @schema@.permits (

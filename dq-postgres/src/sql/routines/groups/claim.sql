@@ -13,6 +13,7 @@ DECLARE
     -- A rollback wakes nobody, so a line whose head is locked is looked at again after this long.
     retry_us CONSTANT bigint := 50000;
     p integer := (in_class + 1) / 2;
+    class_hash bigint := @schema@.class_hash(totals.topic, in_class);
     wanted bigint := room + 1;
     visited integer := 0;
     names text[];
@@ -23,6 +24,7 @@ DECLARE
     line record;
     share bigint;
     n integer;
+    is_locked boolean; -- by someone else
     booked bigint;
     turn_at bigint;
     taken tid[];
@@ -38,7 +40,8 @@ BEGIN
         INTO names, first_writes, is_last, lines_left FROM (
             SELECT group_name, min(written_at) AS written_at, count(*) AS turns FROM (
                 SELECT group_name, at, written_at FROM @schema@.turns
-                WHERE class = in_class::smallint AND topic = totals.topic AND at >= 0 AND at <= now_us
+                WHERE @schema@.class_hash(topic, class) = class_hash AND class = in_class AND topic = totals.topic
+                    AND at >= 0 AND at <= now_us
                     AND (at, written_at) >= (totals.mark_ats[in_class], totals.mark_writes[in_class])
                 ORDER BY at, written_at LIMIT wanted
             ) AS due_turns GROUP BY group_name ORDER BY min(at), min(written_at)
@@ -54,7 +57,9 @@ BEGIN
         new_groups := 0;
         -- It reads one head more than the line may give, to learn what comes next.
         FOR line IN
-            SELECT l.name, g.tid AS group_row, g.booked_until, g.throttled_until, free.*, turns.tids AS turns, heads.*
+            SELECT l.name, g.tid AS group_row, g.booked_until, g.throttled_until, free.*, turns.tids AS turns, heads.*,
+                   ARRAY(SELECT ctid FROM @schema@.messages WHERE ctid = ANY (heads.tids[:least(free.allowed, heads.due)])
+                         FOR UPDATE SKIP LOCKED) AS held
             FROM unnest(names, first_writes) AS l (name, first_write)
             LEFT JOIN LATERAL (
                 SELECT ctid AS tid, running, booked_until, throttled_until, concurrency, is_paused, rate,
@@ -78,28 +83,30 @@ BEGIN
                 SELECT array_agg(ctid) AS tids, least(min(floor_due), g.floor_due) AS floor_due,
                        least(min(floor_sequence), g.floor_sequence) AS floor_sequence
                 FROM @schema@.turns
-                WHERE group_name = l.name AND topic = totals.topic AND class = in_class::smallint
+                WHERE @schema@.line_hash(@schema@.class_hash(topic, class), group_name) = @schema@.line_hash(class_hash, l.name)
+                    AND group_name = l.name AND topic = totals.topic AND class = in_class
                     AND written_at >= least(coalesce(g.horizon, 0), totals.horizon, l.first_write)
             ) AS turns,
             LATERAL (
-                SELECT array_agg(CASE WHEN free.allowed > 0 AND due <= now_us / 1000 THEN (
-                           SELECT ctid = head.tid FROM @schema@.messages WHERE ctid = head.tid FOR UPDATE SKIP LOCKED
-                       ) END) AS are_held,
+                SELECT count(*) FILTER (WHERE due <= now_us / 1000) AS due,
                        array_agg(tid) AS tids, array_agg(size) AS sizes, array_agg(due) AS dues,
                        array_agg(place_due) AS place_dues, array_agg(place_sequence) AS place_sequences
                 FROM (
                     SELECT ctid AS tid, due - @in_line@ AS due, place_due, place_sequence,
                            octet_length(body) + octet_length(state) AS size
                     FROM @schema@.messages
-                    WHERE topic = totals.topic AND group_name = l.name AND priority = p::smallint
-                        AND (place_due, place_sequence) >= (turns.floor_due, turns.floor_sequence) AND lease_end IS NULL
-                    ORDER BY place_due, place_sequence LIMIT free.allowed + 1
+                    WHERE line_key >= @schema@.line_key(totals.topic, l.name, p, turns.floor_due, turns.floor_sequence)
+                        AND line_key < @schema@.line_start(totals.topic, l.name, p + 1) AND lease_end IS NULL
+                    ORDER BY line_key LIMIT free.allowed + 1
                 ) AS head
             ) AS heads
         LOOP
             share := least(line.allowed, greatest(room / lines_left, 1));
             n := 0;
-            WHILE n < share AND bytes > 0 AND line.are_held[n + 1] LOOP
+            is_locked := false;
+            WHILE n < share AND bytes > 0 AND line.dues[n + 1] * 1000 <= now_us LOOP
+                is_locked := line.tids[n + 1] IS DISTINCT FROM line.held[n + 1] AND line.tids[n + 1] <> ALL (line.held);
+                EXIT WHEN is_locked;
                 n := n + 1;
                 taken := taken || line.tids[n];
                 bytes := bytes - line.sizes[n];
@@ -110,10 +117,8 @@ BEGIN
                 turn_at := NULL; -- the line is empty, or falls asleep
             ELSE
                 turn_at := greatest(
-                    now_us, line.dues[n + 1] * 1000, @schema@.opens_at(booked, line.throttled_until, line.rate));
-                IF turn_at = now_us AND line.are_held[n + 1] IS NOT TRUE THEN
-                    turn_at := now_us + retry_us;
-                END IF;
+                    now_us + CASE WHEN is_locked THEN retry_us ELSE 0 END,
+                    line.dues[n + 1] * 1000, @schema@.opens_at(booked, line.throttled_until, line.rate));
                 has_turns := true;
                 has_due_turns := has_due_turns OR turn_at = now_us;
             END IF;

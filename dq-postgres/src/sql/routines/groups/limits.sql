@@ -166,7 +166,9 @@ BEGIN
     LOOP
         next_name := least(
             (SELECT group_name FROM @schema@.messages
-             WHERE topic = in_topic AND group_name > after_name AND priority IS NOT NULL ORDER BY group_name LIMIT 1),
+             WHERE line_key >= @schema@.line_start(in_topic, after_name, 4)
+                 AND line_key < @schema@.group_key(in_topic, '') || decode('ff', 'hex')
+             ORDER BY line_key LIMIT 1),
             (SELECT name FROM @schema@.groups WHERE topic = in_topic AND name > after_name ORDER BY name LIMIT 1));
         EXIT WHEN next_name IS NOT NULL AND (cardinality(packed) >= max_rows OR effort >= 100000);
         after_name := next_name;
@@ -177,14 +179,16 @@ BEGIN
                count(*) FILTER (WHERE n <= 1000 AND due <= now_us / 1000) AS due, count(*) AS total, (
                    SELECT min((
                        SELECT due - @in_line@ FROM @schema@.messages
-                       WHERE topic = in_topic AND group_name = next_name AND priority = p::smallint AND lease_end IS NULL
-                       ORDER BY place_due, place_sequence LIMIT 1
+                       WHERE line_key >= @schema@.line_start(in_topic, next_name, p)
+                           AND line_key < @schema@.line_start(in_topic, next_name, p + 1) AND lease_end IS NULL
+                       ORDER BY line_key LIMIT 1
                    )) FROM generate_series(1, 3) AS p
                ) AS head_due
         INTO counts FROM unnest(ARRAY(
             SELECT due - @in_line@ FROM @schema@.messages
-            WHERE topic = in_topic AND group_name = next_name AND priority IS NOT NULL AND lease_end IS NULL
-            ORDER BY priority, place_due, place_sequence LIMIT 1001
+            WHERE line_key >= @schema@.line_start(in_topic, next_name, 1)
+                AND line_key < @schema@.line_start(in_topic, next_name, 4) AND lease_end IS NULL
+            ORDER BY line_key LIMIT 1001
         )) WITH ORDINALITY AS records (due, n);
         effort := effort + 20 + counts.total;
         running := coalesce(g.running, 0) - cardinality(array_positions(vacated, next_name));

@@ -43,11 +43,40 @@ BEGIN
     RETURN @schema@.remember(in_topic) IS NOT NULL;
 END $$;
 
+-- The keys of `messages_line`. They sort by topic, group, priority and place, since names have no zero byte. A scan
+-- tests every entry of its first page, and five columns would make that the largest cost of a claim.
+--
+-- A group's keys begin with `group_key`, and a line's with `line_start`. Priority 4 gives the end of a group.
+CREATE OR REPLACE FUNCTION @schema@.group_key(topic text, group_name text) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT convert_to(topic, 'UTF8') || decode('00', 'hex') || convert_to(group_name, 'UTF8')
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.line_start(topic text, group_name text, priority integer) RETURNS bytea
+LANGUAGE sql STABLE AS $$
+    SELECT @schema@.group_key(topic, group_name) || int2send(priority::smallint)
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.line_key(
+    topic text, group_name text, priority integer, place_due bigint, place_sequence bigint
+) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT @schema@.line_start(topic, group_name, priority) || int8send(place_due) || int8send(place_sequence)
+$$;
+
 -- Each priority has two classes of turns, which share a claim: those of groups, then those without one. Class 4 would
 -- be that of plain records, which need no turns.
 CREATE OR REPLACE FUNCTION @schema@.class_of(priority integer, group_name text) RETURNS smallint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT (priority * 2 - (group_name <> '')::integer)::smallint
+$$;
+
+-- The first columns of `turns_time` and `turns_line`.
+CREATE OR REPLACE FUNCTION @schema@.class_hash(topic text, class bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(topic, class)
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.line_hash(class_hash bigint, group_name text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(group_name, class_hash)
 $$;
 
 -- Appends a turn for each line that has one of these rows, which the caller has just written. Gives the earliest of
@@ -71,7 +100,8 @@ BEGIN
         SELECT in_topic, group_name, class, floor_due, floor_sequence, now_us, CASE
             WHEN @schema@.is_near(now_us, due) OR random() * 64 >= 1 THEN greatest(due * 1000, now_us)
             WHEN (SELECT true FROM @schema@.turns AS t
-                  WHERE t.group_name = l.group_name AND t.topic = in_topic AND t.class = l.class
+                  WHERE @schema@.line_hash(@schema@.class_hash(t.topic, t.class), t.group_name)
+                      = @schema@.line_hash(@schema@.class_hash(in_topic, l.class), l.group_name)
                   ORDER BY written_at DESC LIMIT 1) THEN now_us
             ELSE due * 1000
         END FROM lines AS l

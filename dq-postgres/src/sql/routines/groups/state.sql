@@ -80,7 +80,8 @@ BEGIN
     SELECT array_agg(at), array_agg(written_at), min(at) INTO ats, writes, earliest
     FROM generate_series(1, 6) AS c LEFT JOIN LATERAL (
         SELECT at, written_at FROM @schema@.turns
-        WHERE class = c::smallint AND topic = in_topic AND at >= 0 AND (at, written_at) >= (from_ats[c], from_writes[c])
+        WHERE @schema@.class_hash(topic, class) = @schema@.class_hash(in_topic, c) AND class = c AND topic = in_topic
+            AND at >= 0 AND (at, written_at) >= (from_ats[c], from_writes[c])
         ORDER BY at, written_at LIMIT 1
     ) AS first ON true;
 END $$;
