@@ -97,3 +97,25 @@ async fn a_loop_of_calls_lets_other_tasks_run() {
     }
     panic!("the producer never ran");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_is_forgotten_once_its_spent_rate_is_over() {
+    let (store, mut limits) = (MemoryStore::new(), Limits::default());
+    limits.group_rate = Some(dq_memory::Rate::per_second(1));
+    store.limits(&topic(), &LimitsUpdate::Declare(limits)).await.unwrap();
+    for name in ["a", "b"] {
+        let put = Put::new(name.parse().unwrap(), Stamp(1), When::At(Timestamp::MIN), Bytes::new());
+        let grouping = Grouping::new(Some(name.parse().unwrap()), Priority::Normal);
+        store.put(&topic(), &[put.with_grouping(grouping)]).await.unwrap();
+    }
+    for id in claim(&store, 2).await {
+        let ack = Settlement::new(id, Token(1), Action::Remove).with_terms(Some(Box::default()));
+        store.settle(&topic(), &[ack]).await.unwrap();
+    }
+    // A group that is not listed still takes up room in a page.
+    let remain = async || store.groups(&topic(), &PageRequest::first(1)).await.unwrap().value.next.is_some();
+    assert!(remain().await);
+    sleep(1000 * MILLISECOND).await;
+    claim(&store, 1).await;
+    assert!(!remain().await);
+}

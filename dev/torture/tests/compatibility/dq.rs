@@ -1,12 +1,12 @@
 //! Running one release of the command.
 
 use std::env;
-use std::fs::File;
-use std::io::{Read, Seek};
+use std::fs;
 use std::process::{Command, Stdio};
 
 use dq_harness::Process;
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 pub(crate) struct Dq {
     pub name: &'static str,
@@ -50,6 +50,18 @@ impl Dq {
         String::from_utf8(output.stdout).unwrap().lines().map(parse).collect()
     }
 
+    /// Runs a command that must fail and print nothing, and gives its log.
+    #[track_caller]
+    pub(crate) fn refusal(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        assert!(
+            !output.status.success() && output.stdout.is_empty(),
+            "{} dq {arguments}: {output:?}",
+            self.name
+        );
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     /// Runs a command that prints one object.
     #[track_caller]
     pub(crate) fn one(&self, arguments: &str) -> Value {
@@ -59,8 +71,8 @@ impl Dq {
     }
 
     pub(crate) fn spawn(&self, arguments: &str, input: impl Into<Stdio>) -> Running {
-        let log = tempfile::tempfile().unwrap();
-        let process = Process::spawn(self.command(arguments).stdin(input).stderr(log.try_clone().unwrap()));
+        let log = NamedTempFile::new().unwrap();
+        let process = Process::spawn(self.command(arguments).stdin(input).stderr(log.reopen().unwrap()));
         Running { title: format!("{} dq {arguments}", self.name), process, log }
     }
 }
@@ -69,14 +81,14 @@ impl Dq {
 pub(crate) struct Running {
     title: String,
     process: Process,
-    log: File,
+    log: NamedTempFile,
 }
 
 impl Running {
     /// What it has printed since the last call.
     pub(crate) fn new_objects(&mut self) -> Vec<Value> {
         if let Some(status) = self.process.status() {
-            panic!("{} ended too soon: {status}\n{}", self.title.clone(), self.log());
+            panic!("{} ended too soon: {status}\n{}", self.title, self.log());
         }
         self.process.new_lines().iter().map(|line| parse(line)).collect()
     }
@@ -93,10 +105,8 @@ impl Running {
         std::iter::from_fn(|| self.process.next_line()).map(|line| parse(&line)).collect()
     }
 
-    fn log(&mut self) -> String {
-        let mut log = String::new();
-        self.log.rewind().and_then(|()| self.log.read_to_string(&mut log)).unwrap();
-        log
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
     }
 }
 

@@ -2,6 +2,7 @@
 //! `DQ_TEST_NEW`.
 
 mod dq;
+mod groups;
 mod messages;
 mod traffic;
 mod upgrade;
@@ -22,6 +23,9 @@ fn share_a_store(url: &str) {
     traffic.join(&old, 2);
     traffic.wait_for_every_listener();
     println!("{} messages through old and new at once", traffic.finish(&old));
+
+    let (old, new) = Dq::old_and_new(url, "mixed");
+    groups::shut_out_the_old_release(&old, &new);
 }
 
 #[test]
