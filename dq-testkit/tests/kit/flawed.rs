@@ -33,6 +33,10 @@ impl Flawed {
         self.inner.groups(topic, &PageRequest::first(MAX_BATCH)).await.unwrap().value.items
     }
 
+    async fn is_running(&self, topic: &TopicName, group: &Group) -> bool {
+        self.states(topic).await.iter().any(|state| state.group == *group && state.running > 0)
+    }
+
     async fn update(&self, topic: &TopicName, update: LimitsUpdate) -> StoredLimits {
         self.inner.limits(topic, &update).await.unwrap().value
     }
@@ -114,11 +118,10 @@ impl Store for Flawed {
                 (Some(Bug::RemembersEveryGroup), group @ Some(_)) => {
                     self.update(topic, LimitsUpdate::Override(group, Override::new(Some(1000), None))).await;
                 }
-                (Some(Bug::StrandsAPutBehindAPermit), Some(group)) => {
-                    if self.states(topic).await.iter().any(|state| state.group == group && state.running > 0)
-                    {
-                        self.update(topic, LimitsUpdate::Pause(group)).await;
-                    }
+                (Some(Bug::StrandsAPutBehindAPermit), Some(group))
+                    if self.is_running(topic, &group).await =>
+                {
+                    self.update(topic, LimitsUpdate::Pause(group)).await;
                 }
                 _ => {}
             }
