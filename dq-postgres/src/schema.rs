@@ -47,7 +47,7 @@ pub fn schema_sql(namespace: &str) -> Result<String> {
 /// The statements of an upgrade that can't run in a transaction, such as `CREATE INDEX CONCURRENTLY`.
 ///
 /// Run them after [`schema_sql`], in order, each on its own. They block no client, and the whole list is safe to run
-/// again, also after a failure. It is empty if no upgrade has needed such a statement.
+/// again, also after a failure. Groups and limits need the index that it builds.
 ///
 /// ```
 /// use dq_postgres::sqlx::{self, AssertSqlSafe, Connection, PgConnection};

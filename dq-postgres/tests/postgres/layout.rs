@@ -1,11 +1,11 @@
-//! Layout version 1, pinned by the files in `tests/fixtures`.
+//! Layout version 1, pinned by the files in `tests/fixtures`, and what later steps add to it.
 
 use dq_harness::{postgres_url, unique_name};
 use dq_postgres::store::{
-    Action, Hint, Holder, Lease, NodeId, NodeUpdate, PageRequest, PutResult, Record, Shelf, Stamp, Timestamp,
-    Token, TopicName,
+    Action, Grouping, Hint, Holder, Lease, NodeId, NodeUpdate, PageRequest, Place, PutResult, Record, Shelf,
+    Stamp, Timestamp, Token, TopicName,
 };
-use dq_postgres::{SchemaMode, Store};
+use dq_postgres::{Priority, Rate, SchemaMode, Store};
 
 use crate::support::*;
 
@@ -86,4 +86,35 @@ async fn a_row_written_by_hand_blocks_nothing() {
         .await;
     deliver_one(&store).await;
     assert_eq!(store.list(&topic(), Shelf::Live, &PageRequest::default()).await.unwrap().value.items, []);
+}
+
+/// Routines of later releases must read these values, and the fingerprint of a step doesn't cover them.
+#[tokio::test]
+async fn groups_are_stored_as_step_2_stores_them() {
+    let (store, mut session) = fresh().await;
+    declare(&store, |limits| {
+        (limits.ordered, limits.group_rate) = (true, Some(Rate::per_second(4).burst(3)))
+    })
+    .await;
+    let put = |name, group, priority| {
+        let grouping = Grouping::new(group, priority).map(|one| one.with_place(Some(Place::new(past(1), 2))));
+        message(name, past(3)).with_grouping(grouping)
+    };
+    put_all(&store, &[put("a", Some(group("é")), Priority::High), put("b", None, Priority::Low)]).await;
+
+    for (rows, expected) in [
+        (
+            "SELECT id, due, group_name, priority, place_due, place_sequence, encode(line_key, 'hex') FROM messages",
+            "(a,1001000000000003,é,1,1000000000001,2,6a6f627300c3a90001000000e8d4a510010000000000000002) \
+             (b,1001000000000003,\"\",3,1000000000001,2,6a6f6273000003000000e8d4a510010000000000000002)",
+        ),
+        (
+            "SELECT class, group_name, floor_due, floor_sequence FROM turns",
+            "(1,é,1000000000001,2) (6,\"\",1000000000001,2)",
+        ),
+        ("SELECT ordered, (group_rate).* FROM limits", "(t,\"4/s burst 3\",250000,500000)"),
+    ] {
+        let text = format!("SELECT string_agg(r::text, ' ' ORDER BY r::text) FROM ({rows}) AS r");
+        assert_eq!(session.run(text).await, expected);
+    }
 }

@@ -1,5 +1,7 @@
 //! How much work calls do, in pages of the database touched and never in time.
 
+use std::ops::Range;
+
 use dq_harness::{PostgresServer, eventually};
 use dq_postgres::store::{
     Action, Claimed, Condition, Count, Cursor, LimitsUpdate, PageRequest, ParkedCopy, Remove, Shelf, Stamp,
@@ -131,13 +133,19 @@ impl Meter {
         costs
     }
 
-    /// Sends one message to each of `GROUPS` groups and sees them through. Gives the pages that this touched.
-    async fn one_round(&mut self, round: u64) -> u64 {
-        let puts = (0..GROUPS).map(|n| in_group(n, message(round * GROUPS + n, past(round))));
-        let (put, ()) = self.pages(async |store| put_all(store, &Vec::from_iter(puts)).await).await;
-        let (claimed, taken) = self.pages(async |store| claim(store, claim_of(100)).await.records).await;
-        assert_eq!(taken.len() as u64, GROUPS);
-        put + claimed + self.pages(async |store| ack(store, &taken).await).await.0
+    /// In each round, sends one message to each of `GROUPS` groups and sees them through. Gives the pages a message.
+    async fn rounds(&mut self, rounds: Range<u64>) -> u64 {
+        self.session.run("SELECT pg_stat_statements_reset()").await;
+        for round in rounds.clone() {
+            let puts = (0..GROUPS).map(|n| in_group(n, message(round * GROUPS + n, past(round))));
+            put_all(&self.store, &Vec::from_iter(puts)).await;
+            let taken = claim(&self.store, claim_of(100)).await.records;
+            assert_eq!(taken.len() as u64, GROUPS);
+            ack(&self.store, &taken).await;
+        }
+        let read =
+            "SELECT sum(shared_blks_hit + shared_blks_read) FROM pg_stat_statements WHERE query LIKE 'CALL%'";
+        self.session.run(read).await.parse::<u64>().unwrap() / (rounds.end - rounds.start) / GROUPS
     }
 
     /// Claims and acknowledges `count` messages as a worker would, and gives the last mark.
@@ -339,11 +347,10 @@ async fn groups_cost_no_more_as_a_snapshot_gets_older() {
     declare(&meter.store, |limits| limits.ordered = true).await;
     let mut reader = Session::open(&meter.server.url()).await;
     reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
-    let mut pages = Vec::new();
-    for round in 0..800 {
-        pages.push(meter.one_round(round).await);
-    }
-    let [early, late] = [&pages[100..200], &pages[700..]].map(|part| part.iter().sum::<u64>() / 100 / GROUPS);
+    meter.rounds(0..100).await;
+    let early = meter.rounds(100..200).await;
+    meter.rounds(200..700).await;
+    let late = meter.rounds(700..800).await;
     println!("pages for a message in a group: {early} after 1,000 messages, {late} after 7,000");
     assert!(late < early * 3 / 2, "{early} pages a message at first, and {late} later");
 }

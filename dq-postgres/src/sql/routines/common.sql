@@ -1,5 +1,7 @@
 -- Postgres sends a call's answer before it commits, and waits for as long as the client doesn't read. So every
 -- procedure ends with a COMMIT of its own, and after that touches no table.
+--
+-- A row that is in a line has @in_line@ added to its `due`: see groups/lines.sql, and the table's columns.
 
 -- The time in microseconds. Every call asks for it, so this is where a client of another layout is refused.
 CREATE OR REPLACE FUNCTION @schema@.clock(in_layout integer) RETURNS bigint LANGUAGE plpgsql STABLE AS $$

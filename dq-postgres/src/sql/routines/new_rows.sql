@@ -1,4 +1,5 @@
 (
+    -- What follows `INSERT INTO messages` wherever a put may have rows in lines.
     topic, id, stamp, due, batch, state, body, group_name, priority, place_due, place_sequence, line_key)
 SELECT in_topic, p.id, p.stamp, @schema@.stored_due(@schema@.resolve(now_us, p.is_delay, p.micros), p.priority),
        @schema@.batch_of(now_us, p.n), p.state, p.body, p.group_name, p.priority,

@@ -77,7 +77,8 @@ BEGIN
             SET due = s.due + @in_line@, lease_end = NULL,
                 state = s.state, token = NULL, claims = 0, revision = @schema@.next_revision(m.revision),
                 (place_due, place_sequence, line_key) = (
-                    SELECT new_due, new_sequence, @schema@.line_key(in_topic, m.group_name, m.priority, new_due, new_sequence)
+                    SELECT new_due, new_sequence,
+                           @schema@.line_key(in_topic, m.group_name, m.priority, new_due, new_sequence)
                     FROM (
                         SELECT CASE WHEN keeps THEN m.place_due ELSE s.due END AS new_due,
                                CASE WHEN keeps THEN m.place_sequence ELSE nextval('@schema@.places') END AS new_sequence

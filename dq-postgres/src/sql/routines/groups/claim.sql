@@ -18,9 +18,9 @@ DECLARE
     visited integer := 0;
     names text[];
     first_writes bigint[];
-    is_last boolean;
+    is_last boolean; -- the scan has reached every turn that is due
     lines_left integer;
-    most bigint;
+    most bigint; -- that one line may give in this round
     line record;
     share bigint;
     n integer;
@@ -83,7 +83,8 @@ BEGIN
                 SELECT array_agg(ctid) AS tids, least(min(floor_due), g.floor_due) AS floor_due,
                        least(min(floor_sequence), g.floor_sequence) AS floor_sequence
                 FROM @schema@.turns
-                WHERE @schema@.line_hash(@schema@.class_hash(topic, class), group_name) = @schema@.line_hash(class_hash, l.name)
+                WHERE @schema@.line_hash(@schema@.class_hash(topic, class), group_name)
+                        = @schema@.line_hash(class_hash, l.name)
                     AND group_name = l.name AND topic = totals.topic AND class = in_class
                     AND written_at >= least(coalesce(g.horizon, 0), totals.horizon, l.first_write)
             ) AS turns,
@@ -152,7 +153,8 @@ BEGIN
             INSERT INTO @schema@.groups (
                 topic, name, era, visited_at, sweep_at, running, booked_until, horizons[p], floor_dues[p], floor_sequences[p])
             SELECT totals.topic, v.name, now_us, now_us, now_us + @linger_us@, v.taken, v.booked_until, totals.horizon,
-                   CASE WHEN v.turn_at IS NULL THEN v.floor_due END, CASE WHEN v.turn_at IS NULL THEN v.floor_sequence END
+                   CASE WHEN v.turn_at IS NULL THEN v.floor_due END,
+                   CASE WHEN v.turn_at IS NULL THEN v.floor_sequence END
             FROM unnest(visits) AS v WHERE v.group_row IS NULL AND v.taken > 0;
         END IF;
         IF taken <> '{}' THEN
@@ -248,10 +250,12 @@ DECLARE
     has_read_plain boolean;
     has_read_turns boolean;
     ready bigint;
+    patient_ms bigint; -- as in `claim_records`, a locked plain record that was due before this is left to the safety poll
     done boolean;
 BEGIN
     now_us := @schema@.lock_topic(in_topic);
     now_ms := now_us / 1000;
+    patient_ms := now_ms - 250;
     until := @schema@.resolve(now_us, true, lease_us);
     limits := @schema@.load_limits(in_topic);
     has_limits := limits.topic IS NOT NULL;
@@ -265,7 +269,7 @@ BEGIN
     totals := @schema@.load_totals(in_topic);
     bytes := greatest(bytes, 1);
 
-    -- An id above this transaction's own comes from another server, before a restore.
+    -- state.sql explains horizons. An id above this transaction's own comes from another server, before a restore.
     IF totals.next_horizon_xid < pg_snapshot_xmin(pg_current_snapshot()) OR totals.next_horizon_xid > pg_current_xact_id()
         OR totals.next_horizon > now_us
     THEN
@@ -303,7 +307,7 @@ BEGIN
         mark := now_ms + 1;
         tiebreak := 0;
     END IF;
-    plain := @schema@.find_free(now_ms, in_topic, mark, tiebreak, @in_line@ - 1, now_ms - 250, NULL);
+    plain := @schema@.find_free(now_ms, in_topic, mark, tiebreak, @in_line@ - 1, patient_ms, NULL);
     firsts := @schema@.first_turns(in_topic, totals.mark_ats, totals.mark_writes);
     allowed := greatest(0, least(
         room, concurrency - totals.running, @schema@.allowance(now_us, totals.booked_until, totals.throttled_until, rate)));
@@ -329,7 +333,8 @@ BEGIN
             class := p * 2 - (part = 2)::integer;
             IF class = 4 THEN
                 got := @schema@.take_plain(
-                    now_ms, in_topic, plain.free_due, plain.free_batch, in_token, until, concurrency IS NOT NULL, quota, bytes);
+                    now_ms, in_topic, plain.free_due, plain.free_batch, in_token, until, concurrency IS NOT NULL,
+                    quota, bytes);
                 has_read_plain := true;
             ELSE
                 got := @schema@.take_turns(now_us, class, limits, totals, in_token, until, quota, bytes);
@@ -351,7 +356,7 @@ BEGIN
     is_full := admitted = room OR bytes <= 0;
 
     IF has_read_plain THEN
-        plain := @schema@.find_free(now_ms, in_topic, mark, tiebreak, @in_line@ - 1, now_ms - 250, NULL);
+        plain := @schema@.find_free(now_ms, in_topic, mark, tiebreak, @in_line@ - 1, patient_ms, NULL);
     END IF;
     mark := least(plain.free_due, now_ms);
     tiebreak := CASE WHEN plain.free_due <= now_ms THEN plain.free_batch ELSE 0 END;

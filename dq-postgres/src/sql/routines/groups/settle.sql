@@ -76,8 +76,8 @@ BEGIN
                     is_hinted := @schema@.wake(now_us, in_topic, item.name);
                 END IF;
             ELSIF num_nonnulls(limits.override_rate, limits.total_rate) > 0 THEN
-                totals.booked_until := totals.booked_until
-                    - greatest(item.shares * (coalesce(limits.override_rate, limits.total_rate)).interval_us - item.passed, 0);
+                totals.booked_until := totals.booked_until - greatest(
+                    item.shares * (coalesce(limits.override_rate, limits.total_rate)).interval_us - item.passed, 0);
                 is_changed := true;
                 is_hinted := true;
             END IF;
