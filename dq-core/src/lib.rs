@@ -32,6 +32,7 @@
 //! | --- | --- |
 //! | send once, in segments, to listeners or on a schedule | [`Queue::send`], [`SendBuilder::segments`], [`Queue::broadcast`], [`Queue::repeat`] |
 //! | handle messages | [`Topic::handle`], [`Delivery`], [`Outcome`], [`ResultExt`], [`Worker`] |
+//! | handle them in batches, or wrap and watch all handlers | [`Topic::handle_batch`], [`WorkerBuilder::around`], [`WorkerBuilder::on_event`] |
 //! | keep order, share workers fairly and obey rate limits | [`SendBuilder::group`], [`SendBuilder::priority`], [`HandlerRoute::ordered`], [`Rate`] |
 //! | look inside, and replay what failed | [`Queue::stats`], [`Queue::list`], [`Queue::parked`] |
 //! | choose when messages are taken, and by whom | [`Scheduler`], [`LoadBalancer`] |
@@ -99,19 +100,20 @@ pub use self::balancer::{
 pub use self::duration::parse_duration;
 pub use self::error::{BoxError, Error, Result};
 pub use self::handler::{Ack, AckProbe, Acked, Delivery, HandlerResult, Meta, Outcome, ResultExt};
+pub use self::handler::{AckBuilder, BatchOutcome, DeliveryOutcome, Event, Next, Panicked, TimedOut};
 pub use self::handler::{HandlerRoute, ListenerRoute, Route};
 pub use self::message::{AnyTopic, Channel, Codec, Failure, Headers, Json, Raw, Reason, Segment, Topic};
 pub use self::names::{Group, Id, NodeId, TopicName};
-pub use self::policy::{Backoff, Final, Unacked};
+pub use self::policy::{Backoff, Expired, Final, Unacked};
 pub use self::propagate::Propagator;
 pub use self::queue::{Blocked, GroupStats, LimitBuilder, TopicLimits};
 pub use self::queue::{
     BroadcastBuilder, CancelBuilder, QueueBuilder, RepeatBuilder, RescheduleBuilder, SendBuilder,
-    SweepBuilder,
+    SweepBuilder, TriggerBuilder,
 };
 pub use self::queue::{
     Cancelled, Discarded, Message, Parked, Queue, Receipt, Receipts, Replayed, Rescheduled, Sent, Stats,
-    Status, Swept,
+    Status, Swept, Triggered,
 };
 pub use self::rate::Rate;
 pub use self::schedule::Schedule;

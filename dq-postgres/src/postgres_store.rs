@@ -14,7 +14,7 @@ use sqlx::PgPool;
 use crate::builder::{Durability, PostgresStoreBuilder};
 use crate::calls::{
     Answer, GroupStatements, Query, Statements, bind_pass, claim, groups, put, records, remove, settle,
-    topics,
+    topics, transaction,
 };
 use crate::connections::{Check, Connections, Kind};
 use crate::error;
@@ -153,6 +153,12 @@ impl PostgresStore {
             return StoreError::unavailable("the Postgres schema has just been upgraded");
         }
         error
+    }
+
+    pub(crate) async fn has_committed(&self, transaction_id: &str) -> Reply<bool> {
+        let query = transaction::status_query(&self.inner.schema, transaction_id);
+        let row = self.inner.connections.run(Kind::Settle, Check::Skip, query, false).await?;
+        transaction::read_status(&Answer::new(row)?)
     }
 
     async fn run(

@@ -1,18 +1,21 @@
-//! Sends and cancels inside the application's own transaction.
+//! Sends, cancels and acknowledgements inside the application's own transaction.
 
 use std::slice;
+use std::sync::Arc;
 
 use dq_core::Result;
 use dq_core::store::{
-    Put, PutResult, Remove, Removed, Reply, StoreError, Timed, TopicName, WriteThrough, Writer, async_trait,
+    Id, Put, PutResult, Record, Remove, Removed, Reply, StoreError, Timed, TopicName, Transaction,
+    WriteThrough, Writer, async_trait,
 };
 use sqlx::PgConnection;
 
-use crate::calls::{Answer, Query, put, remove};
+use crate::calls::{Answer, Query, put, records, remove, transaction};
 use crate::error;
 use crate::postgres_store::PostgresStore;
 
-/// Adds [`in_tx`](Self::in_tx) to a queue's `send`, `broadcast` and `cancel`.
+/// Adds [`in_tx`](Self::in_tx) to a queue's `send`, `broadcast`, `cancel`, `repeat`, `reschedule` and `trigger`, and
+/// to a delivery's [`ack`](dq_core::Meta::ack).
 ///
 /// ```
 /// use std::time::Duration;
@@ -33,6 +36,19 @@ use crate::postgres_store::PostgresStore;
 /// assert!(queue.cancel(&EXPIRE, 17).await?.was_found());
 /// # Ok(()) }
 /// ```
+///
+/// A handler that acknowledges in its transaction commits its writes exactly once:
+///
+/// ```
+/// use dq_postgres::{Delivery, HandlerResult, InTransaction, sqlx};
+///
+/// async fn credit(cents: Delivery<i64>, pool: sqlx::PgPool) -> HandlerResult<()> {
+///     let mut tx = pool.begin().await?;
+///     sqlx::query("UPDATE ledger SET balance = balance + $1").bind(*cents).execute(&mut *tx).await?;
+///     cents.meta().ack().in_tx(&mut tx).await?;
+///     Ok(tx.commit().await?)
+/// }
+/// ```
 pub trait InTransaction: WriteThrough + Sized {
     /// Does it as part of `tx`, so that it takes effect if and only if `tx` commits.
     ///
@@ -49,13 +65,27 @@ impl<W: WriteThrough> InTransaction for W {
         let Some(store) = self.store().find::<PostgresStore>().cloned() else {
             return Err(StoreError::unsupported("in_tx, which needs a queue on a PostgresStore").into());
         };
-        self.write_through(&mut TransactionWriter { store, tx }).await
+        self.write_through(&mut TransactionWriter { store, tx, id: None }).await
     }
 }
 
 struct TransactionWriter<'a> {
     store: PostgresStore,
     tx: &'a mut PgConnection,
+    /// Known once it has written.
+    id: Option<String>,
+}
+
+struct WrittenTransaction {
+    store: PostgresStore,
+    id: String,
+}
+
+#[async_trait]
+impl Transaction for WrittenTransaction {
+    async fn has_committed(&self) -> Reply<bool> {
+        self.store.has_committed(&self.id).await
+    }
 }
 
 impl TransactionWriter<'_> {
@@ -71,6 +101,12 @@ impl TransactionWriter<'_> {
             error => self.store.learn_from(error),
         })?)
     }
+
+    async fn write(&mut self, query: Query) -> Result<Answer, StoreError> {
+        let answer = self.run(query).await?;
+        self.id = transaction::read_id(&answer)?;
+        Ok(answer)
+    }
 }
 
 #[async_trait]
@@ -79,12 +115,21 @@ impl Writer for TransactionWriter<'_> {
         let puts = slice::from_ref(put);
         let statements = self.store.statements_for(put::needs_groups(puts)).await?;
         let query = put::query(statements, &statements.put_in_transaction, topic, puts)?;
-        let Timed { now, mut value, .. } = put::read(&self.run(query).await?, puts)?;
+        let Timed { now, mut value, .. } = put::read(&self.write(query).await?, puts)?;
         Ok(Timed::new(now, value.pop().ok_or_else(|| error::unreadable("it has no result"))?))
     }
 
     async fn remove(&mut self, topic: &TopicName, remove: &Remove) -> Reply<Removed> {
         let query = remove::query_one(self.store.statements(), topic, remove);
-        remove::read_one(&self.run(query).await?)
+        remove::read_one(&self.write(query).await?)
+    }
+
+    async fn get(&mut self, topic: &TopicName, id: &Id) -> Reply<Option<Record>> {
+        let query = records::get_in_transaction_query(self.store.statements(), topic, id);
+        records::read_one(self.run(query).await?)
+    }
+
+    fn transaction(&self) -> Option<Arc<dyn Transaction>> {
+        Some(Arc::new(WrittenTransaction { store: self.store.clone(), id: self.id.clone()? }))
     }
 }

@@ -17,6 +17,7 @@ pages! {
     redis_readme: "dq-redis/README.md",
     balancers: "docs/balancers.md",
     groups: "docs/groups.md",
+    handlers: "docs/handlers.md",
     messages: "docs/messages.md",
     observability: "docs/observability.md",
     outcomes: "docs/outcomes.md",
@@ -67,6 +68,18 @@ mod tests {
         let yaml: String =
             literal.map(|(name, default)| format!("{name}: {}\n", default.trim_matches('`'))).collect();
         serde_saphyr::from_str::<Settings>(&yaml).unwrap().check().unwrap();
+    }
+
+    #[test]
+    fn the_recipes_are_the_code_that_is_tested() {
+        let words = |code: &str| Vec::from_iter(code.split_whitespace()).join(" ");
+        let recipes =
+            include_str!("../../docs/recipes.md").split("```").filter_map(|block| block.strip_prefix("rust"));
+        let (recipes, tested) = (Vec::from_iter(recipes.map(words)), words(include_str!("../recipes.rs")));
+        assert_eq!(recipes.len(), tested.matches("#[tokio::test").count());
+        for recipe in recipes {
+            assert!(tested.contains(&recipe), "{recipe}");
+        }
     }
 
     #[tokio::test]

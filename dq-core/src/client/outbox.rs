@@ -77,8 +77,8 @@ impl SendKind {
 
 pub(crate) struct Outbox {
     pub meter: SendMeter,
+    pub topic: TopicName,
     client: Arc<Client>,
-    topic: TopicName,
     id_locks: Arc<IdLocks>,
     room: Arc<Semaphore>,
     puts: Requests<Put>,

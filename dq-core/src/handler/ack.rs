@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::mark::{describe, is_permanent, retry_delay};
-use super::{Outcome, ending_of};
+use super::{HandlerResult, Outcome, ending_of};
 use crate::policy::Ending;
 use crate::{Error, Result};
 
@@ -38,7 +38,8 @@ pub struct Ack(Wiring);
 
 #[derive(Debug)]
 enum Wiring {
-    Worker(oneshot::Sender<Used>),
+    /// The result is the decision as middleware sees it.
+    Worker(oneshot::Sender<(Used, HandlerResult)>),
     Probe(AckProbe),
 }
 
@@ -50,7 +51,7 @@ pub(crate) struct Used {
 }
 
 impl Ack {
-    pub(crate) fn wired() -> (Self, oneshot::Receiver<Used>) {
+    pub(crate) fn wired() -> (Self, oneshot::Receiver<(Used, HandlerResult)>) {
         let (sender, receiver) = oneshot::channel();
         (Self(Wiring::Worker(sender)), receiver)
     }
@@ -88,29 +89,31 @@ impl Ack {
 
     /// Answers any outcome.
     pub async fn with(self, outcome: Outcome) -> Result<()> {
-        self.decide(outcome.ending(), || Acked::With(outcome)).await
+        self.decide(Ok(outcome)).await
     }
 
     /// Fails the delivery, as returning `error` from an ordinary handler would.
     pub async fn fail(self, error: impl Into<anyhow::Error>) -> Result<()> {
-        let error = error.into();
-        let for_probe = || Acked::Failed {
-            error: describe(&error),
-            permanent: is_permanent(&error),
-            retry_after: retry_delay(&error),
-        };
-        self.decide(ending_of(&error), for_probe).await
+        self.decide(Err(error.into())).await
     }
 
-    async fn decide(self, ending: Ending, for_probe: impl FnOnce() -> Acked) -> Result<()> {
+    async fn decide(self, result: HandlerResult) -> Result<()> {
         match self.0 {
             Wiring::Probe(probe) => {
-                probe.0.get_or_init(for_probe);
+                probe.0.get_or_init(|| match result {
+                    Ok(outcome) => Acked::With(outcome),
+                    Err(error) => Acked::Failed {
+                        error: describe(&error),
+                        permanent: is_permanent(&error),
+                        retry_after: retry_delay(&error),
+                    },
+                });
                 Ok(())
             }
             Wiring::Worker(worker) => {
                 let (confirm, confirmation) = oneshot::channel();
-                worker.send(Used { ending, confirm }).map_err(|_| Error::LeaseLost)?;
+                let ending = result.as_ref().map_or_else(ending_of, Outcome::ending);
+                worker.send((Used { ending, confirm }, result)).map_err(|_| Error::LeaseLost)?;
                 confirmation.await.unwrap_or(Err(Error::LeaseLost))
             }
         }

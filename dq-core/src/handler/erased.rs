@@ -2,7 +2,7 @@
 
 use futures::future::BoxFuture;
 
-use super::{Ack, Delivery, Meta, Outcome};
+use super::{Ack, BatchHandler, Delivery, Meta, Middleware, Outcome};
 use crate::message::Decoder;
 use crate::{BoxError, Failure, Final, panics};
 
@@ -30,10 +30,14 @@ impl<X: Send + 'static, O: 'static> Erased<X, O> {
 
     /// Decodes the payload, or says why it cannot.
     pub(crate) fn start(&self, payload: &[u8], meta: Meta, extra: X) -> Result<Started<O>, String> {
-        match panics::catch(|| (self.0)(payload, meta, extra)) {
-            Ok(started) => started.map_err(|error| format!("cannot decode the payload: {error}")),
-            Err(panic) => Err(format!("the codec {panic}")),
-        }
+        decoded(|| (self.0)(payload, meta, extra))
+    }
+}
+
+pub(super) fn decoded<T>(decode: impl FnOnce() -> Result<T, BoxError>) -> Result<T, String> {
+    match panics::catch(decode) {
+        Ok(decoded) => decoded.map_err(|error| format!("cannot decode the payload: {error}")),
+        Err(panic) => Err(format!("the codec {panic}")),
     }
 }
 
@@ -41,7 +45,14 @@ impl<X: Send + 'static, O: 'static> Erased<X, O> {
 pub(crate) enum Handlers {
     Automatic(Erased<(), Outcome>),
     Manual(Erased<Ack, ()>),
-    Listeners(Vec<Erased<(), ()>>),
+    Batch(BatchHandler),
+    Listeners(Vec<Listener>),
+}
+
+pub(crate) struct Listener {
+    pub handler: Erased<(), Outcome>,
+    /// That of the route that brought it, since routes on one channel merge.
+    pub middleware: Vec<Middleware>,
 }
 
 pub(crate) type FinalHandler = Erased<Failure, Final>;

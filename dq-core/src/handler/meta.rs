@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
+use super::{AckEnd, Holding};
 use crate::client::AbsentStore;
 use crate::store::{Grouping, Timestamp};
 use crate::{Group, Headers, Id, Node, Priority, Queue, Segment, TopicName};
@@ -18,6 +19,7 @@ pub(crate) struct Origin {
     pub topic: TopicName,
     pub node: Node,
     pub stopping: CancellationToken,
+    pub has_listeners: bool,
 }
 
 /// A delivery's lease, as its handler sees it. It records whether the handler was told of a loss, since the
@@ -26,6 +28,11 @@ pub(crate) trait LeaseWatch: Send + Sync {
     fn tell_if_lost(&self) -> bool;
 
     fn tell_when_lost(&self) -> BoxFuture<'_, ()>;
+
+    /// Notes that the handler is about to acknowledge in a transaction. `None` if the lease is lost or settled.
+    fn begin_ack(&self) -> Option<Holding>;
+
+    fn end_ack(&self, end: AckEnd);
 }
 
 /// Everything about a [`Delivery`](crate::Delivery) other than its payload.
@@ -154,7 +161,13 @@ impl Meta {
     /// A first attempt that is due now. Its queue refuses every call.
     pub fn new(topic: &str, id: impl fmt::Display) -> Self {
         let (queue, topic) = (Queue::new(AbsentStore), TopicName::trusted(topic));
-        let origin = Origin { queue, topic, node: Node::new("test"), stopping: CancellationToken::new() };
+        let origin = Origin {
+            queue,
+            topic,
+            node: Node::new("test"),
+            stopping: CancellationToken::new(),
+            has_listeners: false,
+        };
         let now = SystemTime::now().into();
         Self {
             origin: Arc::new(origin),

@@ -2,11 +2,24 @@
 
 use std::time::Duration;
 
+use crate::Final;
 use crate::policy::Ending;
 use crate::store::Throttle;
 
 /// What a handler returns. Any error is a failure, and [`ResultExt`](crate::ResultExt) can say which kind.
 pub type HandlerResult<O = Outcome> = anyhow::Result<O>;
+
+/// Only [`HandlerResult`] has this. It is a bound so that the compiler explains any other return type.
+#[diagnostic::on_unimplemented(
+    message = "a handler must return `HandlerResult`, and this one returns `{Self}`",
+    label = "its error must be `anyhow::Error`",
+    note = "declare it as `-> HandlerResult<()>` and end it with `Ok(())`; `?` converts other errors, such as sqlx's",
+    note = "to use a function as it is, wrap it: `|delivery| async move {{ Ok(function(delivery).await?) }}`"
+)]
+pub trait IsHandlerResult {}
+
+#[diagnostic::do_not_recommend]
+impl<O> IsHandlerResult for HandlerResult<O> {}
 
 /// What a handler that did not fail wants for its message. `()` converts to [`done`](Self::done).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +33,10 @@ enum Kind {
     Renew(Option<Duration>),
     HandBack,
     Throttle(Throttle),
+    // These carry the results of other kinds of handler through middleware.
+    Unacked,
+    Final(Final),
+    OneEach,
 }
 
 impl Outcome {
@@ -82,6 +99,21 @@ impl Outcome {
         Self(Kind::Throttle(Throttle::Topic(delay)))
     }
 
+    /// A manual handler succeeded without using its `Ack`.
+    pub(crate) const UNACKED: Self = Self(Kind::Unacked);
+
+    /// A batch handler gave one result for each message.
+    pub(crate) const ONE_EACH: Self = Self(Kind::OneEach);
+
+    pub(crate) fn of_final(answer: Final) -> Self {
+        Self(Kind::Final(answer))
+    }
+
+    /// Whatever middleware puts in the place of a final handler's answer parks the message.
+    pub(crate) fn as_final(&self) -> Final {
+        if let Kind::Final(answer) = self.0 { answer } else { Final::Park }
+    }
+
     pub(crate) fn ending(&self) -> Ending {
         match self.0 {
             Kind::Done => Ending::Done,
@@ -89,6 +121,10 @@ impl Outcome {
             Kind::Renew(delay) => Ending::Renew(delay),
             Kind::HandBack => Ending::HandedBack,
             Kind::Throttle(throttle) => Ending::Throttled(throttle),
+            Kind::Unacked => Ending::Unacked,
+            Kind::Final(_) | Kind::OneEach => {
+                Ending::failed("middleware answered with another handler's result".into())
+            }
         }
     }
 }

@@ -1,11 +1,16 @@
 //! Joining a topic to its handler, or a channel to its listeners.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::erased::FinalHandler;
-use super::{Ack, Delivery, Erased, Handlers, Outcome};
+use super::outcome::IsHandlerResult;
+use super::{
+    Ack, BatchHandler, BatchOutcome, Delivery, Erased, HandlerResult, Handlers, Listener, Meta, Middleware,
+    Next, Outcome,
+};
 use crate::message::Decoder;
-use crate::settings::{handler_setters, route_setters, setters};
+use crate::settings::{Batching, handler_setters, route_setters, setters};
 use crate::{
     AnyTopic, Channel, Codec, Error, Failure, Final, LoadBalancer, Rate, Result, Scheduler, Topic, TopicName,
     TopicSettings,
@@ -44,10 +49,51 @@ impl<T: Send + 'static, C: Codec<T>> Topic<T, C> {
     where
         H: FnOnce(Delivery<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<O>> + Send + 'static,
+        Fut::Output: IsHandlerResult,
         O: Into<Outcome>,
     {
         let handler = Erased::new(C::decode, move |delivery, ()| handler(delivery));
         HandlerRoute { route: Route::new(self, Handlers::Automatic(handler)), decode: C::decode }
+    }
+
+    /// A route that gives `handler` up to `max` deliveries a call, and waits at most `linger` for a batch to fill.
+    ///
+    /// The handler answers once for all, or [once for each](BatchOutcome). An error, a panic or the timeout fails them
+    /// all. `concurrency` counts calls, while limits and `take` count messages. A message that cannot be decoded or has
+    /// expired is left out, and the final handler gets its messages one at a time.
+    ///
+    /// `max` is 1 to 10,000, and `linger` at most an hour.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_memory::{Delivery, HandlerResult, MemoryStore, Queue, Topic};
+    ///
+    /// const CLICKS: Topic<u32> = Topic::new("clicks");
+    ///
+    /// async fn insert(clicks: Vec<Delivery<u32>>) -> HandlerResult<()> {
+    ///     assert_eq!(clicks.len(), 3);
+    ///     Ok(())
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let worker = queue.worker().route(CLICKS.handle_batch(500, Duration::from_secs(1), insert)).start().await?;
+    /// for click in 0..3 {
+    ///     queue.send(&CLICKS, &click).await?;
+    /// }
+    /// worker.idle().await;
+    /// assert_eq!(worker.health().routes[0].done, 3);
+    /// # Ok(()) }
+    /// ```
+    pub fn handle_batch<H, Fut, O>(&self, max: usize, linger: Duration, handler: H) -> HandlerRoute<T>
+    where
+        H: FnOnce(Vec<Delivery<T>>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<O>> + Send + 'static,
+        Fut::Output: IsHandlerResult,
+        O: Into<BatchOutcome>,
+    {
+        let handler = BatchHandler::new(Batching { max, linger }, C::decode, handler);
+        HandlerRoute { route: Route::new(self, Handlers::Batch(handler)), decode: C::decode }
     }
 
     /// A route whose handler decides each delivery itself, through an [`Ack`], which has an example.
@@ -55,6 +101,7 @@ impl<T: Send + 'static, C: Codec<T>> Topic<T, C> {
     where
         H: FnOnce(Delivery<T>, Ack) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+        Fut::Output: IsHandlerResult,
     {
         HandlerRoute {
             route: Route::new(self, Handlers::Manual(Erased::new(C::decode, handler))),
@@ -71,6 +118,7 @@ impl<T: Send + 'static, C: Codec<T>> Channel<T, C> {
     where
         L: FnOnce(Delivery<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+        Fut::Output: IsHandlerResult,
     {
         ListenerRoute { route: Route::new(self, Handlers::Listeners(Vec::new())), decode: C::decode }
             .listen(listener)
@@ -108,6 +156,16 @@ macro_rules! common_methods {
         /// Who runs the messages that this route claims.
         pub fn balancer(mut self, balancer: impl LoadBalancer) -> Self {
             self.route.balancer = Some(Box::new(balancer));
+            self
+        }
+
+        /// Adds [middleware](crate::WorkerBuilder::around) for this route, inside the worker's and any added before.
+        pub fn around<M, Fut>(mut self, middleware: M) -> Self
+        where
+            M: FnOnce(Meta, Next) -> Fut + Clone + Send + Sync + 'static,
+            Fut: Future<Output = HandlerResult> + Send + 'static,
+        {
+            self.route.middleware.push(Middleware::new(middleware));
             self
         }
 
@@ -183,6 +241,7 @@ impl<T: Send + 'static> HandlerRoute<T> {
     where
         H: FnOnce(Delivery<T>, Failure) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<O>> + Send + 'static,
+        Fut::Output: IsHandlerResult,
         O: Into<Final>,
     {
         self.route.on_final = Some(Erased::new(self.decode, handler));
@@ -198,9 +257,11 @@ impl<T: Send + 'static> ListenerRoute<T> {
     where
         L: FnOnce(Delivery<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+        Fut::Output: IsHandlerResult,
     {
         if let Handlers::Listeners(listeners) = &mut self.route.handlers {
-            listeners.push(Erased::new(self.decode, move |delivery, ()| listener(delivery)));
+            let handler = Erased::new(self.decode, move |delivery, ()| listener(delivery));
+            listeners.push(Listener { handler, middleware: Vec::new() });
         }
         self
     }
@@ -212,6 +273,8 @@ pub struct Route {
     pub(crate) topic: Result<TopicName>,
     pub(crate) handlers: Handlers,
     pub(crate) on_final: Option<FinalHandler>,
+    /// Outermost first.
+    pub(crate) middleware: Vec<Middleware>,
     pub(crate) settings: TopicSettings,
     pub(crate) scheduler: Option<Box<dyn Scheduler>>,
     pub(crate) balancer: Option<Box<dyn LoadBalancer>>,
@@ -221,7 +284,16 @@ pub struct Route {
 impl Route {
     fn new(topic: &impl AnyTopic, handlers: Handlers) -> Self {
         let (topic, settings) = (topic.topic_name(), TopicSettings::default());
-        Self { topic, handlers, on_final: None, settings, scheduler: None, balancer: None, quota: None }
+        Self {
+            topic,
+            handlers,
+            on_final: None,
+            middleware: Vec::new(),
+            settings,
+            scheduler: None,
+            balancer: None,
+            quota: None,
+        }
     }
 
     /// Merges in a later route on the same topic. Where both have a setting, the later one's holds.
@@ -250,8 +322,12 @@ impl<T> From<HandlerRoute<T>> for Route {
 }
 
 impl<T> From<ListenerRoute<T>> for Route {
-    fn from(typed: ListenerRoute<T>) -> Self {
-        typed.route
+    fn from(ListenerRoute { mut route, .. }: ListenerRoute<T>) -> Self {
+        let middleware = std::mem::take(&mut route.middleware);
+        if let Handlers::Listeners(listeners) = &mut route.handlers {
+            listeners.iter_mut().for_each(|listener| listener.middleware.clone_from(&middleware));
+        }
+        route
     }
 }
 

@@ -59,6 +59,8 @@ pub enum Reason {
     Damaged,
     /// A newer release gave a reason that this one does not know.
     Unknown,
+    /// It could not start within its [`expires_after`](crate::SendBuilder::expires_after).
+    Expired,
 }
 
 impl fmt::Display for Reason {
@@ -73,6 +75,7 @@ impl fmt::Display for Reason {
             Self::Undecodable => "undecodable",
             Self::Damaged => "damaged",
             Self::Unknown => "unknown",
+            Self::Expired => "expired",
         })
     }
 }

@@ -5,13 +5,17 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Headers;
-use crate::{Error, Result, Schedule};
+use crate::hash::stable_hash;
+use crate::store::Timestamp;
+use crate::{Error, Id, Result, Schedule};
 
 /// What a record's body holds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Envelope {
     pub model: Model,
     pub headers: Headers,
+    /// In whole milliseconds.
+    pub expires_after: Option<Duration>,
     pub payload: Bytes,
 }
 
@@ -21,7 +25,7 @@ pub(crate) enum Model {
     #[default]
     Single,
     Segmented(Segments),
-    Recurring(Schedule),
+    Recurring(Box<Series>),
     Everywhere,
 }
 
@@ -29,6 +33,37 @@ impl Model {
     pub(crate) fn segment(&self, index: u32) -> Option<Segment> {
         let Self::Segmented(segments) = self else { return None };
         Some(Segment::new(index as usize, segments.millis.len(), segments.offset(index)?))
+    }
+}
+
+/// When a recurring message runs. Times are whole milliseconds.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Series {
+    pub schedule: Schedule,
+    pub starting: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub jitter: Option<Jitter>,
+}
+
+impl From<Schedule> for Series {
+    fn from(schedule: Schedule) -> Self {
+        Self { schedule, starting: None, until: None, jitter: None }
+    }
+}
+
+/// Every occurrence of a series comes `offset` after its schedule's time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Jitter {
+    pub most: Duration,
+    pub offset: Duration,
+}
+
+impl Jitter {
+    /// `None` if `most` is under a millisecond.
+    pub(crate) fn of(name: &Id, most: Duration) -> Option<Self> {
+        let most = u64::try_from(most.as_millis()).unwrap_or(u64::MAX);
+        let offset = stable_hash(&[name.as_str()]).checked_rem(most)?;
+        Some(Self { most: Duration::from_millis(most), offset: Duration::from_millis(offset) })
     }
 }
 

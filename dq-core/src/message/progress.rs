@@ -33,6 +33,11 @@ pub(crate) struct Progress {
     pub detached: bool,
     /// The claim that was running the series when `repeat` redefined it. The due time is that lease's end.
     pub predecessor: Option<Token>,
+    /// When the first send of its debounce window was.
+    pub debounced_since: Option<Timestamp>,
+    /// It was parked and replayed, so it does not expire.
+    pub replayed: bool,
+    pub triggers: Triggers,
     /// A state that this release could not read, kept whole for one that can.
     pub unreadable: Option<Bytes>,
     /// The number of a newer release's reason, which `given_up` has as unknown.
@@ -48,7 +53,37 @@ pub(crate) struct GivenUp {
     pub vanished: u32,
 }
 
+/// What `trigger` has added to a series.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Triggers {
+    /// Set while the present occurrence is a triggered one.
+    pub resume: Option<Resume>,
+    /// A triggered occurrence follows the present one.
+    pub is_pending: bool,
+}
+
+/// The scheduled occurrence that a series returns to after a triggered one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Resume {
+    pub due: Timestamp,
+    /// It differs from `due` if the occurrence was rescheduled.
+    pub planned: Timestamp,
+}
+
+impl Resume {
+    /// With no `time`, the series ends after the triggered occurrence.
+    pub(crate) fn at(time: Option<Timestamp>) -> Self {
+        let due = time.unwrap_or(Timestamp::MAX);
+        Self { due, planned: due }
+    }
+}
+
 impl Progress {
+    /// Whether a handler may have had the present message, segment or occurrence, going by settlements alone.
+    pub(crate) fn was_delivered(&self) -> bool {
+        self.predecessor.is_some() || self.given_up.is_some() || self.deliveries() > 0
+    }
+
     /// Counts `holders` that never settled, and the `predecessor` if there is one.
     pub(crate) fn count_vanished(&mut self, holders: u32) {
         let holders = holders.saturating_add(self.predecessor.take().is_some().into());
@@ -65,7 +100,7 @@ impl Progress {
     pub(crate) fn attempt(&self) -> u32 {
         let ended = self.failures.saturating_add(self.vanished);
         match self.given_up.map(|given_up| given_up.reason) {
-            Some(Reason::LeaseExpired) => ended.max(1),
+            Some(Reason::LeaseExpired | Reason::Expired) => ended.max(1),
             _ => ended.saturating_add(1),
         }
     }

@@ -1,7 +1,8 @@
 //! Which handler, if any, a claimed message goes to.
 
 use super::{Ending, Policy};
-use crate::message::Progress;
+use crate::message::{Envelope, Progress};
+use crate::store::Timestamp;
 use crate::{Failure, Final};
 
 /// How many deliveries to the final handler may go unsettled before the message is parked without it.
@@ -26,6 +27,18 @@ pub(crate) fn admit(progress: &Progress, policy: &Policy) -> Admission {
         }
         None => Admission::Handler,
     }
+}
+
+/// The last time at which a message's main handler may start, if there is one. Of its own limit and its route's, the
+/// shorter holds.
+pub(crate) fn expiry(
+    envelope: &Envelope,
+    progress: &Progress,
+    due: Timestamp,
+    policy: &Policy,
+) -> Option<Timestamp> {
+    let limit = envelope.expires_after.into_iter().chain(policy.expires_after).min()?;
+    (!progress.replayed && progress.given_up.is_none()).then(|| progress.planned.unwrap_or(due) + limit)
 }
 
 /// Whether a message that may have caused crashes can still run beside others: it has been in at most two, and

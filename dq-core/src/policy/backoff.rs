@@ -1,5 +1,6 @@
 //! How long a failed message waits.
 
+use std::fmt;
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -21,17 +22,62 @@ pub struct Backoff {
     max: Duration,
     factor: f64,
     jitter: f64,
+    steps: Option<Steps>,
+}
+
+const MAX_STEPS: usize = 32;
+
+/// A table of delays in nanoseconds. It has no heap, so that a `const fn` can drop a `Backoff`.
+#[derive(Clone, PartialEq)]
+struct Steps {
+    nanos: [u64; MAX_STEPS],
+    /// One above the limit if there were too many.
+    count: usize,
+}
+
+impl Steps {
+    fn iter(&self) -> impl Iterator<Item = Duration> {
+        self.nanos.iter().take(self.count).copied().map(Duration::from_nanos)
+    }
+}
+
+impl fmt::Debug for Steps {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
 }
 
 impl Backoff {
     /// The same delay every time.
     pub const fn fixed(delay: Duration) -> Self {
-        Self { initial: delay, max: delay, factor: 1.0, jitter: 0.0 }
+        Self { initial: delay, max: delay, factor: 1.0, jitter: 0.0, steps: None }
     }
 
     /// Doubles from `initial` up to `max`, with a jitter of 0.2.
     pub const fn exponential(initial: Duration, max: Duration) -> Self {
-        Self { initial, max, factor: 2.0, jitter: 0.2 }
+        Self { initial, max, factor: 2.0, jitter: 0.2, steps: None }
+    }
+
+    /// A table of 1 to 32 delays, of which the last repeats, with a jitter of 0.2. The route's `retries` still says
+    /// how many there are.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_core::Backoff;
+    ///
+    /// let backoff = Backoff::steps([5, 300, 1800].map(Duration::from_secs));
+    /// assert_eq!(backoff.longest_delay(2), Duration::from_mins(5));
+    /// assert_eq!(backoff.longest_delay(9), Duration::from_mins(30));
+    /// ```
+    pub fn steps(delays: impl IntoIterator<Item = Duration>) -> Self {
+        let mut steps = Steps { nanos: [0; MAX_STEPS], count: 0 };
+        for delay in delays.into_iter().take(MAX_STEPS + 1) {
+            if let Some(step) = steps.nanos.get_mut(steps.count) {
+                *step = delay.as_nanos().try_into().unwrap_or(u64::MAX);
+            }
+            steps.count += 1;
+        }
+        Self { jitter: 0.2, steps: Some(steps), ..Self::fixed(Duration::ZERO) }
     }
 
     /// How much each delay grows: 1 or more.
@@ -49,6 +95,9 @@ impl Backoff {
 
     /// The delay before retry number `retry`, counted from 1, without jitter.
     pub fn longest_delay(&self, retry: u32) -> Duration {
+        if let Some(steps) = &self.steps {
+            return steps.iter().take(retry.max(1) as usize).last().unwrap_or_default();
+        }
         let growth = self.factor.powf(retry.saturating_sub(1).into());
         scale(self.initial, growth).min(self.max)
     }
@@ -67,7 +116,14 @@ impl Backoff {
         } else if self.max < self.initial {
             format!("max ({:?}) is shorter than initial ({:?})", self.max, self.initial)
         } else {
-            return Ok(());
+            match self.steps.as_ref().map(|steps| steps.count) {
+                Some(0) => "the table of steps is empty".into(),
+                Some(count) if count > MAX_STEPS => {
+                    format!("there are too many steps; the limit is {MAX_STEPS}")
+                }
+                Some(_) if self.factor != 1.0 => "a table of steps takes no factor".into(),
+                _ => return Ok(()),
+            }
         };
         Err(Error::invalid("retry_after", why))
     }

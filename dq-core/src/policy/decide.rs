@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::series::next_occurrence;
-use super::{Policy, Unacked};
-use crate::message::{GivenUp, Model, Progress, Reason, cut_error};
+use super::series::after_occurrence;
+use super::{Expired, Policy, Unacked};
+use crate::message::{GivenUp, Model, Progress, Reason, Triggers, cut_error};
 use crate::store::{Throttle, Timestamp, When};
 use crate::{Final, NodeId};
 
@@ -30,6 +30,7 @@ pub(crate) enum Ending {
     Undecodable(String),
     Damaged(String),
     OutOfDeliveries,
+    Expired,
     /// A copy whose node is gone.
     Orphaned,
     Final(Final),
@@ -39,6 +40,27 @@ pub(crate) enum Ending {
 impl Ending {
     pub(crate) fn failed(error: String) -> Self {
         Self::Failed { error, retry_after: None }
+    }
+
+    pub(crate) fn error(&self) -> Option<&str> {
+        match self {
+            Self::Failed { error, .. }
+            | Self::FailedPermanently(error)
+            | Self::Undecodable(error)
+            | Self::Damaged(error)
+            | Self::FinalFailed(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// What it comes to if the handler acknowledged in a transaction, and that did not commit.
+    pub(crate) fn without_a_commit(self) -> Self {
+        let error = || "the transaction that acknowledged it did not commit".to_owned();
+        match self {
+            Self::Done | Self::Finish | Self::Unacked => Self::failed(error()),
+            Self::Final(_) => Self::FinalFailed(error()),
+            ending => ending,
+        }
     }
 }
 
@@ -53,6 +75,8 @@ pub(crate) struct Case<'a> {
     pub node: &'a NodeId,
     pub policy: &'a Policy,
     pub has_group: bool,
+    /// See [`expiry`](super::expiry).
+    pub expiry: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -62,6 +86,18 @@ pub(crate) struct Decision {
     pub next: Option<(When, Progress)>,
     /// The progress of a copy to park.
     pub park: Option<Progress>,
+    /// Why dq gave up on it, now or before.
+    pub reason: Option<Reason>,
+}
+
+impl Decision {
+    fn new(effect: Effect, next: Option<(When, Progress)>) -> Self {
+        Self { effect, next, park: None, reason: None }
+    }
+
+    fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
 }
 
 /// The kind of a decision, for logs and counters.
@@ -127,15 +163,15 @@ pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -
         case.progress.undecodable_since = None;
     }
     match ending {
-        Ending::Done => case.move_on(Effect::Done, None),
-        Ending::Finish => Decision { effect: Effect::Done, next: None, park: None },
+        Ending::Done => case.move_on(Effect::Done),
+        Ending::Finish => Decision::new(Effect::Done, None),
         Ending::Renew(delay) => case.renew(delay),
         Ending::Failed { error, retry_after } => case.with_error(error).retry(retry_after, chance),
         Ending::FailedPermanently(error) => case.with_error(error).give_up(Reason::Permanent),
         Ending::Unacked => match case.policy.unacked {
             Unacked::Park => case.park(Reason::Unacked),
             Unacked::Retry => case.with_error("the handler did not use its Ack".into()).retry(None, chance),
-            Unacked::Discard => case.move_on(Effect::Discarded, None),
+            Unacked::Discard => case.move_on(Effect::Discarded).because(Reason::Unacked),
         },
         Ending::Throttled(throttle) => case.throttle(throttle),
         Ending::HandedBack => case.hand_back(),
@@ -148,7 +184,11 @@ pub(crate) fn decide(mut case: Case<'_>, ending: Ending, chance: impl FnOnce() -
         Ending::Damaged(error) => case.with_error(error).park(Reason::Damaged),
         Ending::OutOfDeliveries if case.progress.vanished > 0 => case.give_up(Reason::LeaseExpired),
         Ending::OutOfDeliveries => case.give_up(Reason::DeliveriesExhausted),
-        Ending::Orphaned | Ending::Final(Final::Discard) => case.move_on(Effect::Discarded, None),
+        Ending::Expired => case.expire(),
+        Ending::Orphaned | Ending::Final(Final::Discard) => {
+            let reason = case.progress.given_up.map(|given_up| given_up.reason);
+            Decision { reason, ..case.move_on(Effect::Discarded) }
+        }
         Ending::Final(Final::Park) => case.park(Reason::Unknown),
         Ending::FinalFailed(error) => {
             let before = case.progress.last_error.take().map(|text| text + "; then ").unwrap_or_default();
@@ -209,7 +249,7 @@ impl Case<'_> {
         self.progress.failed_on = Some(self.node.clone());
         self.progress.handed_off = false;
         let delay = delay.unwrap_or_else(|| self.policy.retry_after.delay(self.progress.failures, chance()));
-        self.wait(Effect::Retried, delay)
+        self.try_again(Effect::Retried, delay)
     }
 
     fn renew(mut self, delay: Option<Duration>) -> Decision {
@@ -222,7 +262,22 @@ impl Case<'_> {
         self.progress.failed_on = None;
         self.progress.handed_off = false;
         let delay = delay.unwrap_or(self.policy.renew_after);
-        self.wait(Effect::Renewed, delay)
+        self.try_again(Effect::Renewed, delay)
+    }
+
+    /// A try that would come too late is not waited for, since the message might hold up its group meanwhile.
+    fn try_again(self, effect: Effect, delay: Duration) -> Decision {
+        match self.expiry {
+            Some(expiry) if self.now + delay > expiry => self.expire(),
+            _ => self.wait(effect, delay),
+        }
+    }
+
+    fn expire(self) -> Decision {
+        match self.policy.expired {
+            Expired::Park => self.give_up(Reason::Expired),
+            Expired::Discard => self.move_on(Effect::Discarded).because(Reason::Expired),
+        }
     }
 
     fn leave_for_a_newer_instance(mut self, error: String) -> Decision {
@@ -245,48 +300,58 @@ impl Case<'_> {
             return self.park(reason);
         }
         self.progress.given_up = Some(GivenUp { reason, vanished: 0 });
-        self.wait(Effect::GivenUp, Duration::ZERO)
+        self.wait(Effect::GivenUp, Duration::ZERO).because(reason)
     }
 
     fn hand_back(self) -> Decision {
-        Decision { effect: Effect::HandedBack, next: Some((When::At(self.due), self.progress)), park: None }
+        Decision::new(Effect::HandedBack, Some((When::At(self.due), self.progress)))
     }
 
     fn wait(mut self, effect: Effect, delay: Duration) -> Decision {
         self.progress.planned = Some(self.planned());
         let due = When::After(delay.min(Timestamp::MAX.since(self.now)));
-        Decision { effect, next: Some((due, self.progress)), park: None }
+        Decision::new(effect, Some((due, self.progress)))
     }
 
     /// `reason` applies unless the message was given up on earlier.
     fn park(self, reason: Reason) -> Decision {
         let is_one_of_several =
             self.progress.pinned.is_some() || matches!(self.model, Model::Segmented(_) | Model::Recurring(_));
+        let given_up = self.progress.given_up.unwrap_or(GivenUp { reason, vanished: 0 });
         let copy = Progress {
             planned: Some(self.planned()),
-            given_up: self.progress.given_up.or(Some(GivenUp { reason, vanished: 0 })),
+            given_up: Some(given_up),
+            triggers: Triggers::default(),
             detached: self.progress.detached || is_one_of_several,
             ..self.progress.clone()
         };
-        self.move_on(Effect::Parked, Some(copy))
+        Decision { park: Some(copy), ..self.move_on(Effect::Parked) }.because(given_up.reason)
     }
 
-    /// Advances to the next segment or occurrence, with fresh budgets. Both count from the planned time, so neither
-    /// drifts.
-    fn move_on(self, effect: Effect, park: Option<Progress>) -> Decision {
-        let segment = self.progress.segment;
-        let next = match self.model() {
-            Model::Single | Model::Everywhere => None,
-            Model::Segmented(segments) => {
-                segments.gap_after(segment).map(|gap| (self.planned() + gap, segment + 1))
-            }
-            Model::Recurring(schedule) => {
-                next_occurrence(schedule, self.planned(), self.claimed_at).map(|due| (due, 0))
-            }
-        };
-        let unknown = self.progress.unknown;
-        let next =
-            next.map(|(due, segment)| (When::At(due), Progress { segment, unknown, ..Progress::default() }));
-        Decision { effect, next, park }
+    fn move_on(self, effect: Effect) -> Decision {
+        let next = next_delivery(self.model, self.progress, self.due, (self.claimed_at, self.now));
+        Decision::new(effect, next.map(|(due, progress)| (When::At(due), progress)))
     }
+}
+
+/// The segment or occurrence after the one that was `due`, whose last delivery lasted from `started` to `ended`. It has
+/// fresh budgets. Both count from the planned time, so neither drifts.
+pub(crate) fn next_delivery(
+    model: &Model,
+    progress: Progress,
+    due: Timestamp,
+    (started, ended): (Timestamp, Timestamp),
+) -> Option<(Timestamp, Progress)> {
+    let Progress { segment, planned, detached, triggers, unknown, .. } = progress;
+    let planned = planned.unwrap_or(due);
+    let (due, next) = match model {
+        Model::Segmented(segments) if !detached => {
+            (planned + segments.gap_after(segment)?, Progress { segment: segment + 1, ..Progress::default() })
+        }
+        Model::Recurring(series) if !detached => {
+            after_occurrence(series, triggers, planned, (started, ended))?
+        }
+        _ => return None,
+    };
+    Some((due, Progress { unknown, ..next }))
 }

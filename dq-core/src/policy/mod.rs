@@ -9,10 +9,10 @@ mod tests;
 
 use std::time::Duration;
 
-pub(crate) use admit::{Admission, FINAL_DELIVERIES, admit, may_share_a_crash};
+pub(crate) use admit::{Admission, FINAL_DELIVERIES, admit, expiry, may_share_a_crash};
 pub use backoff::Backoff;
-pub(crate) use decide::{Case, Decision, Effect, Ending, decide};
-pub(crate) use series::{first_occurrence, redefine};
+pub(crate) use decide::{Case, Decision, Effect, Ending, decide, next_delivery};
+pub(crate) use series::{first_occurrence, redefine, trigger};
 
 /// What becomes of a message whose manual handler succeeds without using its [`Ack`](crate::Ack).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -25,6 +25,18 @@ pub enum Unacked {
     /// Count it as a failure.
     Retry,
     /// Drop it.
+    Discard,
+}
+
+/// What becomes of a message that has [expired](crate::SendBuilder::expires_after).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Expired {
+    /// Give it to the final handler if there is one, and then park it.
+    #[default]
+    Park,
+    /// Drop it, without the final handler.
     Discard,
 }
 
@@ -56,6 +68,8 @@ pub(crate) struct Policy {
     pub max_crashes: u32,
     pub retry_segments: bool,
     pub unacked: Unacked,
+    pub expires_after: Option<Duration>,
+    pub expired: Expired,
     pub undecodable_every: Duration,
     pub undecodable_for: Duration,
     pub has_final_handler: bool,

@@ -21,6 +21,8 @@ fn policies() -> impl Strategy<Value = Policy> {
             max_crashes: max_deliveries,
             retry_segments,
             unacked,
+            expires_after: None,
+            expired: Expired::Park,
             undecodable_every: Duration::from_secs(30),
             undecodable_for: Duration::from_mins(2),
             has_final_handler,
@@ -87,7 +89,17 @@ fn live(model: &Model, policy: &Policy, behaviours: &[Option<Ending>], segments:
         let allows_discard = matches!(ending, Ending::Final(Final::Discard))
             || (ending == Ending::Unacked && policy.unacked == Unacked::Discard);
         let succeeded = ending == Ending::Done;
-        let case = Case { model, progress, due, claimed_at: now, now, node: &node, policy, has_group: false };
+        let case = Case {
+            model,
+            progress,
+            due,
+            claimed_at: now,
+            now,
+            node: &node,
+            policy,
+            has_group: false,
+            expiry: None,
+        };
         let decision = decide(case, ending, || 0.5);
 
         assert_eq!(decision.park.is_some(), decision.effect == Effect::Parked);
@@ -137,7 +149,7 @@ proptest! {
     fn an_interval_keeps_its_rhythm_and_skips_what_was_missed(interval in 1..100_000u64, late in 0..10u64.pow(12)) {
         let schedule = crate::Schedule::every(Duration::from_millis(interval)).unwrap();
         let started = START + Duration::from_micros(late);
-        let next = series::next_occurrence(&schedule, START, started).unwrap();
+        let next = series::next_occurrence(&schedule.into(), START, started).unwrap();
         prop_assert!(next > started && next <= started + Duration::from_millis(interval));
         prop_assert_eq!(next.since(START).as_micros() % u128::from(interval * 1000), 0);
     }
@@ -166,4 +178,37 @@ fn a_backoff_that_overflows_stops_at_its_cap() {
         assert_eq!(backoff.delay(retry, 0.0), Duration::from_hours(1));
         assert_eq!(backoff.delay(retry, 0.5), Duration::from_mins(54));
     }
+}
+
+#[test]
+fn a_table_of_steps_repeats_its_last() {
+    let backoff = Backoff::steps([5, 60, 30].map(Duration::from_secs));
+    assert_eq!(
+        [0, 1, 2, 3, 4, u32::MAX].map(|retry| backoff.delay(retry, 0.0).as_secs()),
+        [5, 5, 60, 30, 30, 30]
+    );
+    assert_eq!(backoff.delay(2, 0.5), Duration::from_secs(54));
+
+    let second = Duration::from_secs(1);
+    assert!(Backoff::steps([second; 32]).check().is_ok());
+    for (refused, cause) in [
+        (Backoff::steps([]), "empty"),
+        (Backoff::steps(std::iter::repeat(second)), "the limit is 32"),
+        (backoff.factor(2.0), "no factor"),
+    ] {
+        let error = refused.check().unwrap_err().to_string();
+        assert!(error.contains("retry_after") && error.contains(cause), "{error}");
+    }
+}
+
+/// A released program may do this.
+#[test]
+fn a_const_fn_can_drop_a_backoff() {
+    const fn or(first: Option<Backoff>, second: Backoff) -> Backoff {
+        match first {
+            Some(first) => first,
+            None => second,
+        }
+    }
+    assert_eq!(const { or(None, Backoff::fixed(Duration::ZERO)) }, Backoff::fixed(Duration::ZERO));
 }

@@ -73,6 +73,11 @@ impl BroadcastBuilder {
         Self(self.0.header(name, value))
     }
 
+    /// See [`SendBuilder::expires_after`].
+    pub fn expires_after(self, limit: Duration) -> Self {
+        Self(self.0.expires_after(limit))
+    }
+
     /// Reaches every worker that is live on the channel when it is claimed, rather than one. With no worker, it waits.
     ///
     /// It then becomes one copy per worker. A copy runs on its worker only, and is dropped if that worker goes first. If

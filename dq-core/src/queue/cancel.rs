@@ -2,12 +2,10 @@
 
 use std::fmt::Display;
 
-use async_trait::async_trait;
-use futures::future::BoxFuture;
-
 use super::Queue;
-use crate::store::{Remove, Removed, Sealed, Shelf, WriteThrough, Writer};
-use crate::{AnyTopic, Id, Result, Store, TopicName};
+use super::access::{Access, await_or_write_through};
+use crate::store::{Remove, Removed, Writer};
+use crate::{AnyTopic, Id, Result, TopicName};
 
 impl Queue {
     /// Removes a message, with any segments and occurrences that it has left.
@@ -69,31 +67,16 @@ impl Cancelled {
     }
 }
 
-impl IntoFuture for CancelBuilder {
-    type Output = Result<Cancelled>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let (topic, id) = self.address?;
-            let mut operation = self.queue.outboxes().begin(&topic, Some(&id)).await?;
-            Ok(Cancelled::of(operation.remove(Shelf::Live, Remove::new(id)).await?))
-        })
-    }
-}
-
-impl Sealed for CancelBuilder {}
-
-#[async_trait]
-impl WriteThrough for CancelBuilder {
-    type Output = Cancelled;
-
-    fn store(&self) -> &dyn Store {
-        &*self.queue.client().store
+impl CancelBuilder {
+    fn queue(&self) -> &Queue {
+        &self.queue
     }
 
-    async fn write_through(self, writer: &mut dyn Writer) -> Result<Cancelled> {
+    async fn run(self, writer: Option<&mut dyn Writer>) -> Result<Cancelled> {
         let (topic, id) = self.address?;
-        Ok(Cancelled::of(writer.remove(&topic, &Remove::new(id)).await?.value))
+        let mut access = Access::begin(&self.queue, (&topic, Some(&id)), writer).await?;
+        Ok(Cancelled::of(access.remove(Remove::new(id)).await?))
     }
 }
+
+await_or_write_through!(CancelBuilder => Cancelled);

@@ -4,8 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
+use super::access::Access;
+use super::debounce::Debounce;
 use super::{Queue, Receipt, Sent};
-use crate::message::{Model, Progress, Segments};
+use crate::message::{Envelope, Model, Progress, Segments};
 use crate::store::{Condition, Grouping, Put, Remove, Removed, Timestamp, When};
 use crate::wire::{encode_body, encode_state};
 use crate::{AnyTopic, Codec, Error, Group, Headers, Id, Priority, Result, TopicName, panics};
@@ -61,13 +63,35 @@ pub(super) struct Draft {
     pub if_absent: bool,
     pub group: Option<Group>,
     pub priority: Priority,
+    pub expires_after: Option<Duration>,
+    pub debounce: Option<Debounce>,
 }
 
 /// What a draft asks of the store.
 pub(super) enum Write {
     Put(Put),
+    /// The put's due time and state depend on what is stored.
+    Debounced(Box<(Put, Debounce)>),
     /// Every lead is past. This is the receipt unless the removal finds a message.
     Nothing(Receipt, Option<Remove>),
+}
+
+impl Write {
+    pub(super) async fn carry_out(
+        self,
+        queue: &Queue,
+        topic: &TopicName,
+        mut access: Access<'_>,
+    ) -> Result<Receipt> {
+        let receipt = match self {
+            Self::Put(put) => Receipt::of_put(put.id.clone(), access.put(put).await?)?,
+            Self::Debounced(both) => both.1.send(queue, &mut access, both.0).await?,
+            Self::Nothing(receipt, Some(remove)) => receipt.after_removal(access.remove(remove).await?),
+            Self::Nothing(receipt, None) => receipt,
+        };
+        receipt.count(&queue.outboxes().open(topic).meter);
+        Ok(receipt)
+    }
 }
 
 impl Draft {
@@ -91,6 +115,8 @@ impl Draft {
             if_absent: false,
             group,
             priority,
+            expires_after: None,
+            debounce: None,
         }))
     }
 
@@ -99,9 +125,31 @@ impl Draft {
         Ok(encode_body(
             &self.model,
             &self.headers,
+            self.expires_after,
             &self.payload,
             queue.settings().compression_of(&self.topic),
         ))
+    }
+
+    pub(super) fn has_same_body_as(&self, other: &Envelope) -> bool {
+        let Envelope { model, headers, expires_after, payload } = other;
+        (model, headers, *expires_after, &**payload)
+            == (&self.model, &self.headers, self.expires_after, &*self.payload)
+    }
+
+    fn check_debounce(&self, debounce: Debounce, queue: &Queue) -> Result<()> {
+        let why = if self.id.is_none() {
+            "it needs an `id`"
+        } else if self.due.is_some() {
+            "it cannot go with `after` or `at`"
+        } else if self.if_absent {
+            "it cannot go with `if_absent`"
+        } else if self.model != Model::Single {
+            "it cannot go with segments"
+        } else {
+            return Due::After(debounce.quiet).plus(Duration::ZERO, "debounce", queue).map(drop);
+        };
+        Err(Error::invalid("debounce", why))
     }
 
     /// `None` for a plain message, which every store takes.
@@ -113,6 +161,9 @@ impl Draft {
 
     pub(super) async fn into_write(mut self: Box<Self>, queue: &Queue) -> Result<Write> {
         let (body, grouping) = (self.body(queue)?, self.grouping(queue)?);
+        if let Some(debounce) = self.debounce {
+            self.check_debounce(debounce, queue)?;
+        }
         let id = self.id.take().unwrap_or_else(|| queue.client().entropy.id());
         let start = self.due.unwrap_or(Due::After(Duration::ZERO));
         let (due, state) = match (&self.model, self.event) {
@@ -144,12 +195,14 @@ impl Draft {
             _ => (start.checked(queue)?, Bytes::new()),
         };
         let condition = if self.if_absent { Condition::IfAbsent } else { Condition::Always };
-        Ok(Write::Put(
-            Put::new(id, queue.client().entropy.stamp(), due, body)
-                .with_state(state)
-                .with_condition(condition)
-                .with_grouping(grouping),
-        ))
+        let put = Put::new(id, queue.client().entropy.stamp(), due, body)
+            .with_state(state)
+            .with_condition(condition)
+            .with_grouping(grouping);
+        Ok(match self.debounce {
+            Some(debounce) => Write::Debounced(Box::new((put, debounce))),
+            None => Write::Put(put),
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! Stored messages, as inspection shows them.
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use crate::message::{Decoder, Envelope, Model, Progress};
+use crate::message::{Decoder, Envelope, Model, Progress, Series};
 use crate::store::{Grouping, Record, Timestamp};
 use crate::wire::{self, Unreadable};
 use crate::{Error, Failure, Group, Headers, Id, Priority, Reason, Result, Schedule, Segment, panics};
@@ -133,10 +133,34 @@ impl<T> Message<T> {
 
     /// Its schedule, if it recurs.
     pub fn schedule(&self) -> Option<&Schedule> {
+        self.series().map(|series| &series.schedule)
+    }
+
+    /// The [start](crate::RepeatBuilder::starting) of its series.
+    pub fn starting(&self) -> Option<SystemTime> {
+        self.series()?.starting.map(Into::into)
+    }
+
+    /// The [end](crate::RepeatBuilder::until) of its series.
+    pub fn until(&self) -> Option<SystemTime> {
+        self.series()?.until.map(Into::into)
+    }
+
+    /// The [jitter](crate::RepeatBuilder::jitter) that its series was given.
+    pub fn jitter(&self) -> Option<Duration> {
+        self.series()?.jitter.map(|jitter| jitter.most)
+    }
+
+    fn series(&self) -> Option<&Series> {
         match &self.envelope.model {
-            Model::Recurring(schedule) if !self.progress.detached => Some(schedule),
+            Model::Recurring(series) if !self.progress.detached => Some(series),
             _ => None,
         }
+    }
+
+    /// The [expiry](crate::SendBuilder::expires_after) that it was sent with, unless it has been replayed.
+    pub fn expires_after(&self) -> Option<Duration> {
+        self.envelope.expires_after.filter(|_| !self.progress.replayed)
     }
 
     /// The error of its latest failed attempt.

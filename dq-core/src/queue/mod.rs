@@ -1,8 +1,10 @@
 //! The application's handle on a store.
 
+mod access;
 mod broadcast;
 mod builder;
 mod cancel;
+mod debounce;
 mod draft;
 mod groups;
 mod inspect;
@@ -15,6 +17,7 @@ mod send;
 mod send_all;
 mod stats;
 mod sweep;
+mod trigger;
 
 use std::fmt;
 use std::sync::Arc;
@@ -32,6 +35,7 @@ pub use self::reschedule::{RescheduleBuilder, Rescheduled};
 pub use self::send::SendBuilder;
 pub use self::stats::Stats;
 pub use self::sweep::{SweepBuilder, Swept};
+pub use self::trigger::{TriggerBuilder, Triggered};
 use crate::client::{Client, Outboxes};
 use crate::settings::QueueConfig;
 use crate::{Propagator, Result, Settings, Store};

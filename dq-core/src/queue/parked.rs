@@ -98,7 +98,7 @@ impl Queue {
         Ok(self.read(topic, Shelf::Parked, Id::new(key)?).await?.map(Parked::new))
     }
 
-    /// Makes a parked message due now, with fresh budgets. It never overwrites a live message. In its group it
+    /// Makes a parked message due now, with fresh budgets and no expiry. It never overwrites a live message. In its group it
     /// returns to its old place.
     ///
     /// A segment or an occurrence comes back as a single message, stored under its key so that it leaves the rest of
@@ -127,7 +127,7 @@ impl Queue {
             return Err(Error::Decode(problem.into()));
         }
         let Progress { segment, unreadable, unknown, detached, planned, origin, .. } = parked;
-        let fresh = Progress { segment, unreadable, unknown, ..Progress::default() };
+        let fresh = Progress { segment, unreadable, unknown, replayed: true, ..Progress::default() };
         let (id, progress) = match origin {
             Some(id) if !detached => (id, fresh),
             origin => (copy.id.clone(), Progress { detached, planned, origin, ..fresh }),

@@ -31,7 +31,8 @@ pub enum Sent {
     Replaced,
     /// It left the stored message as it is: for `if_absent`, or for a `repeat` that changes nothing.
     Kept,
-    /// It stored nothing, because every lead of `segments_before` was past. The due time is that of the last.
+    /// It stored nothing, because every lead of `segments_before` was past, or a series had no occurrence left. The
+    /// due time is that of the last lead, or the series' end.
     Past,
     /// As [`Past`](Self::Past), and it removed the message that had this id.
     PastAndRemoved,

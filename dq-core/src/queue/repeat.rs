@@ -1,22 +1,24 @@
 //! Registering a recurring message.
 
 use std::fmt::Display;
+use std::time::{Duration, SystemTime};
 
-use futures::future::BoxFuture;
-
+use super::access::{Access, await_or_write_through};
 use super::draft::Draft;
 use super::{Queue, Receipt, SendBuilder, Sent};
-use crate::message::{Model, Progress};
+use crate::message::{Jitter, Model, Progress, Resume, Series};
 use crate::policy::{first_occurrence, redefine};
-use crate::store::{Condition, Put, PutResult, Shelf, When};
+use crate::store::{Condition, Put, PutResult, Record, Remove, Removed, Timestamp, When, Writer};
 use crate::wire::{self, Unreadable, encode_state};
 use crate::{Codec, Error, Id, Priority, Result, Schedule, Topic};
+
+const MOST_JITTER: Duration = Duration::from_hours(365 * 24);
 
 impl Queue {
     /// Delivers `payload` at every time of `schedule`, once across all workers and never overlapping.
     ///
-    /// Every instance may call this at every start. If the series `name` is stored with the same schedule, payload,
-    /// headers, group and priority, nothing changes. Otherwise it is redefined, and an overdue or running occurrence
+    /// Every instance may call this at every start. If the series `name` is stored with the same schedule, payload
+    /// and options, nothing changes. Otherwise it is redefined, and an overdue or running occurrence
     /// is neither lost nor overlapped. Occurrences that were missed collapse into one. [`cancel`](Self::cancel) with the
     /// name, or [`Outcome::finish`](crate::Outcome::finish), ends the series.
     ///
@@ -41,11 +43,7 @@ impl Queue {
         payload: &T,
     ) -> RepeatBuilder {
         let send = SendBuilder { queue: self.clone(), draft: Draft::new(self, topic, payload) };
-        RepeatBuilder {
-            send: send.set(|draft| draft.model = Model::Recurring(schedule.clone())),
-            id: Id::new(name),
-            schedule,
-        }
+        RepeatBuilder { send, id: Id::new(name), series: schedule.into(), jitter: Duration::ZERO }
     }
 }
 
@@ -55,7 +53,8 @@ impl Queue {
 pub struct RepeatBuilder {
     send: SendBuilder,
     id: Result<Id>,
-    schedule: Schedule,
+    series: Series,
+    jitter: Duration,
 }
 
 impl RepeatBuilder {
@@ -74,34 +73,78 @@ impl RepeatBuilder {
         Self { send: self.send.priority(priority), ..self }
     }
 
-    async fn run(self) -> Result<Receipt> {
-        let (queue, draft, id) = (self.send.queue, self.send.draft?, self.id?);
-        let (body, grouping) = (draft.body(&queue)?, draft.grouping(&queue)?);
-        let mut operation = queue.outboxes().begin(&draft.topic, Some(&id)).await?;
+    /// See [`SendBuilder::expires_after`]. An occurrence that expires leaves the rest of the series alone.
+    pub fn expires_after(self, limit: Duration) -> Self {
+        Self { send: self.send.expires_after(limit), ..self }
+    }
+
+    /// No occurrence is scheduled before `time`. An `@every` schedule has its first at that time, and counts from it.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_memory::{MemoryStore, Queue, Topic};
+    ///
+    /// const TIP: Topic<u64> = Topic::new("users.tip");
+    /// const DAY: Duration = Duration::from_hours(24);
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let signed_up = queue.now().await?;
+    /// let tips = queue.repeat(&TIP, "user-7", "0 9 * * *".parse()?, &7);
+    /// let first = tips.starting(signed_up + DAY).until(signed_up + 14 * DAY).jitter(Duration::from_mins(20)).await?;
+    /// assert!(first.due >= signed_up + DAY);
+    /// # Ok(()) }
+    /// ```
+    pub fn starting(mut self, time: impl Into<SystemTime>) -> Self {
+        self.series.starting = Some(Timestamp::from(time.into()).round_up());
+        self
+    }
+
+    /// No occurrence is scheduled after `time`, and the series is gone after its last.
+    ///
+    /// If none is left, nothing is stored, and the [`Receipt`] says [`Sent::Past`]. A stored series of this name then
+    /// ends, after any occurrence that is overdue or running.
+    pub fn until(mut self, time: impl Into<SystemTime>) -> Self {
+        self.series.until = Some(Timestamp::from(time.into()).round_up());
+        self
+    }
+
+    /// Delays every occurrence by the same amount below `most`, which follows from the series' name. So many series on
+    /// one schedule spread out, and each keeps its beat.
+    pub fn jitter(self, most: Duration) -> Self {
+        Self { jitter: most, ..self }
+    }
+
+    fn queue(&self) -> &Queue {
+        &self.send.queue
+    }
+
+    async fn run(self, writer: Option<&mut dyn Writer>) -> Result<Receipt> {
+        let (queue, mut draft, id) = (self.send.queue, self.send.draft?, self.id?);
+        let series = checked(self.series, &id, self.jitter)?;
+        draft.model = Model::Recurring(Box::new(series.clone()));
+        let (body, new_grouping) = (draft.body(&queue)?, draft.grouping(&queue)?);
+        let mut access = Access::begin(&queue, (&draft.topic, Some(&id)), writer).await?;
+        let unstored = |due: Timestamp, outcome| Receipt {
+            id: id.clone(),
+            due: due.into(),
+            outcome,
+            was_running: false,
+        };
         loop {
-            let reply = operation.get(Shelf::Live, &id).await?;
-            let (mut condition, mut under_way, mut grouping) = (Condition::IfAbsent, None, grouping.clone());
+            let reply = access.get(&id).await?;
+            let (mut condition, mut under_way, mut grouping) =
+                (Condition::IfAbsent, None, new_grouping.clone());
             if let Some(record) = &reply.value {
                 condition = Condition::IfUnchanged(record.version());
-                let is_same_line =
-                    (record.group(), record.priority()) == (draft.group.as_ref(), draft.priority);
                 match wire::open(record, queue.max_payload()) {
-                    (Ok(old), _)
-                        if is_same_line
-                            && (&old.model, &old.headers, &*old.payload)
-                                == (&draft.model, &draft.headers, &*draft.payload) =>
-                    {
-                        return Ok(Receipt {
-                            id,
-                            due: record.due.into(),
-                            outcome: Sent::Kept,
-                            was_running: false,
-                        });
+                    (Ok(old), _) if is_same_line(record, &draft) && draft.has_same_body_as(&old) => {
+                        return Ok(unstored(record.due, Sent::Kept));
                     }
                     (Ok(old), progress) if matches!(old.model, Model::Recurring(_)) => {
                         under_way = redefine(record, progress, reply.now);
                         if let Some((due, _)) = under_way
-                            && is_same_line
+                            && is_same_line(record, &draft)
                             && queue.client().keeps_its_place(&draft.topic, record, When::At(due)).await?
                         {
                             grouping.clone_from(&record.grouping);
@@ -112,24 +155,46 @@ impl RepeatBuilder {
                     (Err(problem), _) => return Err(Error::Decode(problem.into())),
                 }
             }
-            let first = first_occurrence(&self.schedule, reply.now)?;
-            let (due, progress) = under_way.unwrap_or((first, Progress::default()));
+            let first = first_occurrence(&series, reply.now)?;
+            let Some((due, mut progress)) = under_way.or(first.map(|due| (due, Progress::default()))) else {
+                let past = unstored(series.until.unwrap_or(reply.now), Sent::Past);
+                let remove = match condition {
+                    Condition::IfAbsent => return Ok(past),
+                    Condition::IfUnchanged(version) => Remove::new(id.clone()).with_version(version),
+                    Condition::Always => Remove::new(id.clone()),
+                };
+                match access.remove(remove).await? {
+                    Removed::Absent => continue,
+                    removed => return Ok(past.after_removal(removed)),
+                }
+            };
+            progress.triggers.resume.iter_mut().for_each(|resume| *resume = Resume::at(first));
             let put = Put::new(id.clone(), queue.client().entropy.stamp(), When::At(due), body.clone())
                 .with_grouping(grouping);
             let result =
-                operation.put(put.with_state(encode_state(&progress)).with_condition(condition)).await?;
+                access.put(put.with_state(encode_state(&progress)).with_condition(condition)).await?;
             if !matches!(result, PutResult::Kept { .. } | PutResult::Changed) {
-                return Receipt::of_put(id, result).inspect(|receipt| receipt.count(&operation.outbox.meter));
+                let meter = &queue.outboxes().open(&draft.topic).meter;
+                return Receipt::of_put(id, result).inspect(|receipt| receipt.count(meter));
             }
         }
     }
 }
 
-impl IntoFuture for RepeatBuilder {
-    type Output = Result<Receipt>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.run())
+fn checked(series: Series, name: &Id, jitter: Duration) -> Result<Series> {
+    if let Some((starting, until)) =
+        series.starting.zip(series.until).filter(|(starting, until)| until < starting)
+    {
+        return Err(Error::invalid("until", format!("it is {:?} before `starting`", starting.since(until))));
     }
+    if jitter > MOST_JITTER {
+        return Err(Error::invalid("jitter", format!("it is {jitter:?}; the limit is 365 days")));
+    }
+    Ok(Series { jitter: Jitter::of(name, jitter), ..series })
 }
+
+fn is_same_line(record: &Record, draft: &Draft) -> bool {
+    (record.group(), record.priority()) == (draft.group.as_ref(), draft.priority)
+}
+
+await_or_write_through!(RepeatBuilder => Receipt);

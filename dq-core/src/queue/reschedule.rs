@@ -3,13 +3,12 @@
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
-use futures::future::BoxFuture;
-
 use super::Queue;
+use super::access::{Access, await_or_write_through};
 use super::cancel::address;
 use super::draft::Due;
 use crate::message::Model;
-use crate::store::{Condition, Put, PutResult, Shelf};
+use crate::store::{Condition, Put, PutResult, Writer};
 use crate::wire::{self, encode_state};
 use crate::{AnyTopic, Error, Id, Result, TopicName};
 
@@ -85,12 +84,16 @@ impl RescheduleBuilder {
         Self { due: Due::At(time.into()), ..self }
     }
 
-    async fn run(self) -> Result<Rescheduled> {
+    fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    async fn run(self, writer: Option<&mut dyn Writer>) -> Result<Rescheduled> {
         let (queue, (topic, id)) = (self.queue, self.address?);
         let due = self.due.checked(&queue)?;
-        let mut operation = queue.outboxes().begin(&topic, Some(&id)).await?;
+        let mut access = Access::begin(&queue, (&topic, Some(&id)), writer).await?;
         loop {
-            let reply = operation.get(Shelf::Live, &id).await?;
+            let reply = access.get(&id).await?;
             let Some(record) = reply.value else { return Ok(Rescheduled::NotFound) };
             let (envelope, mut progress) = wire::open(&record, queue.max_payload());
             if record.is_running(reply.now) || (progress.predecessor.is_some() && record.due > reply.now) {
@@ -106,18 +109,11 @@ impl RescheduleBuilder {
                 .with_grouping(record.grouping.clone().map(|grouping| grouping.with_place(None)))
                 .with_state(encode_state(&progress))
                 .with_condition(Condition::IfUnchanged(record.version()));
-            if let PutResult::Replaced { due, .. } = operation.put(put).await? {
+            if let PutResult::Replaced { due, .. } = access.put(put).await? {
                 return Ok(Rescheduled::Moved { due: due.into() });
             }
         }
     }
 }
 
-impl IntoFuture for RescheduleBuilder {
-    type Output = Result<Rescheduled>;
-    type IntoFuture = BoxFuture<'static, Self::Output>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.run())
-    }
-}
+await_or_write_through!(RescheduleBuilder => Rescheduled);

@@ -6,12 +6,14 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 
+use super::access::Access;
+use super::debounce::Debounce;
 use super::draft::{Draft, Due, Write};
 use super::{Queue, Receipt};
 use crate::client::Operation;
 use crate::message::{Direction, Model, Segments};
-use crate::store::{Remove, Sealed, Shelf, WriteThrough, Writer};
-use crate::{AnyTopic, Codec, Group, Headers, Id, Priority, Result, Store, Topic, panics};
+use crate::store::{Sealed, WriteThrough, Writer};
+use crate::{AnyTopic, Codec, Error, Group, Headers, Id, Priority, Result, Store, Topic, panics};
 
 impl Queue {
     /// Sends a message, due now unless the builder says otherwise. Nothing is stored until it is awaited.
@@ -74,7 +76,7 @@ impl SendBuilder {
     }
 
     /// Names the message, so that it can be cancelled. It replaces a stored message with the same id, so sending
-    /// again debounces. The replacement is a new message, and may start while the old one's handler still runs.
+    /// again puts it off. The replacement is a new message, and may start while the old one's handler still runs.
     pub fn id(self, id: impl Display) -> Self {
         self.edit(|draft| Id::new(id).map(|id| draft.id = Some(id)))
     }
@@ -161,6 +163,64 @@ impl SendBuilder {
         })
     }
 
+    /// It does not start later than `limit` after its planned time: a late first delivery or retry does not happen.
+    ///
+    /// It is then given up as [`Reason::Expired`](crate::Reason::Expired), or dropped if its route
+    /// [says so](crate::Expired). Each segment counts from its own time, and a replay does not expire. If the route has
+    /// a limit too, the shorter holds.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_memory::{Delivery, MemoryStore, PageRequest, Queue, Reason, Topic};
+    ///
+    /// const CODE: Topic<u32> = Topic::new("login.code");
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// queue.send(&CODE, &271_828).expires_after(Duration::from_mins(5)).await?;
+    ///
+    /// tokio::time::sleep(Duration::from_mins(6)).await; // no worker meanwhile
+    /// queue.worker().route(CODE.handle(|_: Delivery<u32>| async { Ok(()) })).start().await?.idle().await;
+    /// assert_eq!(queue.parked(&CODE, &PageRequest::default()).await?.items[0].failure.reason, Reason::Expired);
+    /// # Ok(()) }
+    /// ```
+    pub fn expires_after(self, limit: Duration) -> Self {
+        self.edit(|draft| {
+            if limit.is_zero() {
+                return Err(Error::invalid("expires_after", "it is zero, so the message could never start"));
+            }
+            let millis = limit.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX);
+            draft.expires_after = Some(Duration::from_millis(millis));
+            Ok(())
+        })
+    }
+
+    /// Makes it due `quiet` after the last send of its [`id`](Self::id), and at most `max_wait` after the first.
+    ///
+    /// The last payload counts. Once the message has started, a send opens a new window; to keep that from starting
+    /// beside the old one, give both a [group](Self::group) on an ordered route. It takes a read beside the write,
+    /// and cannot go with `after`, `at`, `if_absent` or segments.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_memory::{MemoryStore, Queue, Topic};
+    ///
+    /// const INDEX: Topic<u64> = Topic::new("documents.index");
+    /// const SECOND: Duration = Duration::from_secs(1);
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let edited = || queue.send(&INDEX, &17).id(17).debounce(5 * SECOND, 8 * SECOND);
+    ///
+    /// let first = edited().await?;
+    /// tokio::time::sleep(4 * SECOND).await;
+    /// assert_eq!(edited().await?.due, first.due + 3 * SECOND);
+    /// # Ok(()) }
+    /// ```
+    pub fn debounce(self, quiet: Duration, max_wait: Duration) -> Self {
+        self.edit(|draft| Debounce::new(quiet, max_wait).map(|debounce| draft.debounce = Some(debounce)))
+    }
+
     async fn run(self) -> Result<Receipt> {
         let draft = self.draft?;
         let mut operation = self.queue.outboxes().begin(&draft.topic, draft.id.as_ref()).await?;
@@ -170,22 +230,17 @@ impl SendBuilder {
                 receipt.count(&operation.outbox.meter);
                 Ok(receipt)
             }
-            Write::Nothing(receipt, remove) => {
-                Box::pin(remove_outdated(&mut operation, receipt, remove)).await
-            }
+            rare => carry_out(rare, &self.queue, operation).await,
         }
     }
 }
 
-pub(super) async fn remove_outdated(
-    operation: &mut Operation,
-    receipt: Receipt,
-    remove: Option<Remove>,
-) -> Result<Receipt> {
-    match remove {
-        Some(remove) => Ok(receipt.after_removal(operation.remove(Shelf::Live, remove).await?)),
-        None => Ok(receipt),
-    }
+/// Boxed, so that it does not enlarge every send's future.
+pub(super) fn carry_out(write: Write, queue: &Queue, operation: Operation) -> BoxFuture<'_, Result<Receipt>> {
+    Box::pin(async move {
+        let topic = operation.outbox.topic.clone();
+        write.carry_out(queue, &topic, Access::Store(operation)).await
+    })
 }
 
 impl IntoFuture for SendBuilder {
@@ -210,15 +265,8 @@ impl WriteThrough for SendBuilder {
     async fn write_through(self, writer: &mut dyn Writer) -> Result<Receipt> {
         let draft = self.draft?;
         let topic = draft.topic.clone();
-        let receipt = match draft.into_write(&self.queue).await? {
-            Write::Put(put) => Receipt::of_put(put.id.clone(), writer.put(&topic, &put).await?.value)?,
-            Write::Nothing(receipt, Some(remove)) => {
-                receipt.after_removal(writer.remove(&topic, &remove).await?.value)
-            }
-            Write::Nothing(receipt, None) => receipt,
-        };
-        receipt.count(&self.queue.outboxes().open(&topic).meter);
-        Ok(receipt)
+        let write = draft.into_write(&self.queue).await?;
+        write.carry_out(&self.queue, &topic, Access::Transaction(writer, &topic)).await
     }
 }
 

@@ -8,7 +8,7 @@ use std::task::Poll;
 use tokio::time::Instant;
 
 use super::draft::Write;
-use super::send::remove_outdated;
+use super::send::carry_out;
 use super::{Queue, Receipt, Receipts, SendBuilder};
 use crate::client::{Outbox, PendingPut, PreparedPut};
 use crate::store::{MAX_BATCH, MAX_BATCH_BYTES};
@@ -148,17 +148,14 @@ async fn launch(send: SendBuilder, gathered: &mut Gathered) -> Result<InFlight> 
     let draft = draft?;
     let (in_flight, entry) = gathered
         .during(pin!(async {
-            let mut operation = queue.outboxes().begin(&draft.topic, draft.id.as_ref()).await?;
+            let operation = queue.outboxes().begin(&draft.topic, draft.id.as_ref()).await?;
             match draft.into_write(&queue).await? {
                 Write::Put(put) => {
                     let id = put.id.clone();
                     let (entry, pending) = operation.prepare(put).await?;
                     Ok::<_, Error>((InFlight::Put { id, pending }, Some(entry)))
                 }
-                Write::Nothing(receipt, remove) => {
-                    let receipt = Box::pin(remove_outdated(&mut operation, receipt, remove)).await;
-                    Ok((InFlight::Ended(receipt), None))
-                }
+                rare => Ok((InFlight::Ended(carry_out(rare, &queue, operation).await), None)),
             }
         }))
         .await?;

@@ -2,13 +2,23 @@
 
 use std::collections::BTreeSet;
 
-pub(super) const SECOND: Field = Field { label: "second", min: 0, max: 59, names: &[], wraps: false };
+use super::relative::RelativeDay;
+
+pub(super) const SECOND: Field =
+    Field { label: "second", min: 0, max: 59, names: &[], wraps: false, relative: |_| None };
 pub(super) const MINUTE: Field = Field { label: "minute", ..SECOND };
 pub(super) const HOUR: Field = Field { label: "hour", max: 23, ..SECOND };
-pub(super) const DAY: Field = Field { label: "day of month", min: 1, max: 31, ..SECOND };
-pub(super) const MONTH: Field = Field { label: "month", min: 1, max: 12, names: &MONTHS, wraps: false };
-pub(super) const WEEKDAY: Field =
-    Field { label: "day of week", min: 0, max: 6, names: &WEEKDAYS, wraps: true };
+pub(super) const DAY: Field =
+    Field { label: "day of month", min: 1, max: 31, relative: RelativeDay::of_month, ..SECOND };
+pub(super) const MONTH: Field = Field { label: "month", min: 1, max: 12, names: &MONTHS, ..SECOND };
+pub(super) const WEEKDAY: Field = Field {
+    label: "day of week",
+    min: 0,
+    max: 6,
+    names: &WEEKDAYS,
+    wraps: true,
+    relative: RelativeDay::of_week,
+};
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -34,17 +44,22 @@ pub(super) struct Field {
     names: &'static [&'static str],
     /// Whether `max + 1` may be written for `min`, as 7 for Sunday.
     wraps: bool,
+    /// Reads an item that names a day by its place in the month.
+    relative: fn(&str) -> Option<Result<RelativeDay, String>>,
 }
 
+#[derive(Default)]
 pub(super) struct Values {
     pub(super) allowed: BTreeSet<usize>,
+    /// Allowed as well.
+    pub(super) relative: Vec<RelativeDay>,
     /// Whether an item is `*` or `?` with no step above 1. Listing every value is not the same, for a day field.
     pub(super) is_star: bool,
 }
 
 impl Field {
     pub(super) fn expand(&self, text: &str) -> Result<Values, String> {
-        let mut values = Values { allowed: BTreeSet::new(), is_star: false };
+        let mut values = Values::default();
         for item in text.split(',') {
             self.add(item, &mut values).map_err(|why| format!("{} field {text:?}: {why}", self.label))?;
         }
@@ -52,6 +67,9 @@ impl Field {
     }
 
     fn add(&self, item: &str, values: &mut Values) -> Result<(), String> {
+        if let Some(day) = (self.relative)(&item.to_ascii_uppercase()) {
+            return day.map(|day| values.relative.push(day));
+        }
         let (range, step) = match item.split_once('/') {
             Some((range, text)) => (range, Some(step(text)?)),
             None => (item, None),
@@ -66,17 +84,27 @@ impl Field {
             (first, if step.is_some() { self.max.max(first) } else { first })
         };
         let stepped = (first..=last).step_by(step.unwrap_or(1));
-        values.allowed.extend(stepped.map(|value| if value > self.max { self.min } else { value }));
+        values.allowed.extend(stepped.map(|value| self.wrap(value)));
         Ok(())
     }
 
+    /// A range that passes the field's end goes on counting: the hours `22-2` are 22 to 26.
     fn range(&self, first: &str, last: &str) -> Result<(usize, usize), String> {
-        match (self.value(first)?, self.value(last)?) {
-            (from, to) if from <= to => Ok((from, to)),
-            // `FRI-SUN` is `5-7`.
-            (from, _) if self.wraps && self.named(last) == Some(self.min) => Ok((from, self.max + 1)),
-            _ => Err(format!("the range {first}-{last} runs backwards")),
-        }
+        let (from, to) = (self.value(first)?, self.value(last)?);
+        Ok((from, if from <= to { to } else { to + self.count() }))
+    }
+
+    fn count(&self) -> usize {
+        self.max - self.min + 1
+    }
+
+    fn wrap(&self, value: usize) -> usize {
+        self.min + (value - self.min) % self.count()
+    }
+
+    /// One value, with Sunday as 0.
+    pub(super) fn single(&self, text: &str) -> Result<usize, String> {
+        self.value(text).map(|value| self.wrap(value))
     }
 
     fn value(&self, text: &str) -> Result<usize, String> {
@@ -100,6 +128,6 @@ fn step(text: &str) -> Result<usize, String> {
     number(text).filter(|&step| step > 0).ok_or_else(|| format!("the step {text:?} is not a number above 0"))
 }
 
-fn number(text: &str) -> Option<usize> {
+pub(super) fn number(text: &str) -> Option<usize> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
 }

@@ -3,6 +3,7 @@
 mod calendar;
 mod field;
 mod parse;
+mod relative;
 #[cfg(test)]
 mod tests;
 mod zone;
@@ -39,8 +40,18 @@ use crate::{Error, Result};
 /// | `@every` and a [duration](crate::parse_duration) | `@every 1h30m` |
 ///
 /// A field is a list of `*` or `?` (any), values and ranges, each with an optional step: `5/15` runs from 5 to
-/// the field's end. Months and weekdays may be named, in full or by three letters. Sunday is 0 or 7. When both
-/// day fields are restricted, a day that matches either one counts. A date that never occurs is refused.
+/// the field's end, and `22-2` or `FRI-MON` goes round it. Months and weekdays may be named, in full or by three
+/// letters. Sunday is 0 or 7. When both day fields are restricted, a day that matches either one counts. A date that
+/// never occurs is refused.
+///
+/// The day fields also take Spring's forms, alone or in a list:
+///
+/// | field | item | means |
+/// | --- | --- | --- |
+/// | day of month | `L`, `L-2` | the last day; two days before it |
+/// | | `15W`, `LW` | of the month's Mondays to Fridays, the nearest to the 15th; the last |
+/// | day of week | `FRIL`, `5L` | the month's last Friday |
+/// | | `SAT#1`, `6#1` | the month's first Saturday, and so on to `#5` |
 ///
 /// # Time zones
 ///

@@ -1,7 +1,7 @@
 //! Series are stored as their text, so what a text means here may be added to but never changed.
 
-use jiff::civil::DateTime;
-use jiff::{SignedDuration, Timestamp};
+use jiff::civil::{Date, DateTime, date};
+use jiff::{SignedDuration, Timestamp, ToSpan};
 use proptest::prelude::*;
 
 use super::*;
@@ -90,6 +90,86 @@ fn either_day_field_counts_when_both_are_restricted() {
 }
 
 #[test]
+fn a_range_goes_round_the_end_of_its_field() {
+    let at = |times: [&str; 4]| times.map(|time| format!("2026-{time}:00Z"));
+    for (text, expected) in [
+        ("0 22-1 * * *", at(["03-04T22", "03-04T23", "03-05T00", "03-05T01"])),
+        ("0 21-3/3 * * *", at(["03-04T21", "03-05T00", "03-05T03", "03-05T21"])),
+        ("0 0 30-2 * *", at(["03-30T00", "03-31T00", "04-01T00", "04-02T00"])),
+        ("0 0 1 DEC-JUN/2 *", at(["04-01T00", "06-01T00", "12-01T00", "12-01T00"])),
+    ] {
+        let mut expected = Vec::from_iter(expected.iter().map(String::as_str));
+        expected.dedup();
+        assert_fires(text, "2026-03-04T10:20Z", &expected);
+    }
+    for weekdays in ["FRI-MON", "5-1", "5-0,1", "7-1,5,6"] {
+        assert_eq!(days_in_march(&format!("0 0 * * {weekdays}"))[..5], [1, 2, 6, 7, 8], "{weekdays}");
+    }
+}
+
+#[test]
+fn days_may_be_named_by_their_place_in_the_month() {
+    for (days, expected) in [
+        ("L * *", &[31][..]),
+        ("l-2 * ?", &[29]),
+        ("1W,7W,15W,18W * *", &[2, 6, 16, 18]),
+        ("LW * *", &[31]),
+        ("? * FRIL", &[27]),
+        ("* * sat#1,7#5,WED#5", &[7, 29]),
+        ("1,L * MON#2", &[1, 9, 31]),
+        ("L,* * 2L", &[31]),
+    ] {
+        assert_eq!(days_in_march(&format!("0 0 {days}")), expected, "{days}");
+    }
+    // August 2026 starts on a Saturday, and May ends on a Sunday.
+    assert_fires("0 0 1W * *", "2026-07-15T00:00Z", &["2026-08-03T00:00Z", "2026-09-01T00:00Z"]);
+    assert_fires("0 0 31W * *", "2026-04-01T00:00Z", &["2026-05-29T00:00Z", "2026-07-31T00:00Z"]);
+    assert_fires("TZ=Asia/Tokyo 0 1 L 2 *", "2027-06-01T00:00Z", &["2028-02-29T01:00+09:00"]);
+    assert_fires("* * * * 2 MON#5", "2026-01-01T00:00Z", &["2044-02-29T00:00:00Z", "2044-02-29T00:00:01Z"]);
+}
+
+/// Each form is defined here by picking from a list of the month's days, and not by arithmetic.
+#[test]
+fn relative_days_agree_with_a_day_by_day_scan() {
+    type Pick = Box<dyn Fn(&[Date]) -> Option<Date>>;
+    let weekday = |date: &Date| date.weekday().to_sunday_zero_offset() as usize;
+    let is_workday = move |date: &&Date| (1..=5).contains(&weekday(date));
+    let mut forms: Vec<(String, Pick)> = vec![
+        ("L * *".into(), Box::new(|month| month.last().copied())),
+        ("LW * *".into(), Box::new(move |month| month.iter().rfind(is_workday).copied())),
+    ];
+    for n in [1, 2, 3, 15, 28, 29, 30] {
+        forms.push((format!("L-{n} * *"), Box::new(move |month| month.iter().nth_back(n).copied())));
+    }
+    for n in [1, 2, 15, 28, 29, 30, 31] {
+        let nearest = move |month: &[Date]| {
+            let target = month.get(n - 1)?.day();
+            month.iter().filter(is_workday).min_by_key(|date| date.day().abs_diff(target)).copied()
+        };
+        forms.push((format!("{n}W * *"), Box::new(nearest)));
+    }
+    for day in 0..=7 {
+        let is_it = move |date: &&Date| weekday(date) == day % 7;
+        forms.push((format!("? * {day}L"), Box::new(move |month| month.iter().rfind(is_it).copied())));
+        for n in [1, 2 + day % 3, 5] {
+            let nth = move |month: &[Date]| month.iter().filter(is_it).nth(n - 1).copied();
+            forms.push((format!("? * {day}#{n}"), Box::new(nth)));
+        }
+    }
+
+    // These years have months of every length that start on every weekday.
+    let days: Vec<_> = date(2024, 1, 1).series(1.day()).take_while(|day| day.year() < 2052).collect();
+    for (form, pick) in forms {
+        let schedule = schedule(&format!("30 12 {form}"));
+        let mut after = instant("2024-01-01T00:00Z");
+        for day in days.chunk_by(|a, b| a.month() == b.month()).filter_map(pick) {
+            after = next(&schedule, after).unwrap();
+            assert_eq!(TimeZone::UTC.to_datetime(after), day.at(12, 30, 0, 0), "{form}");
+        }
+    }
+}
+
+#[test]
 fn a_refusal_names_the_field_and_the_value() {
     for (text, reason) in [
         ("", "has 0"),
@@ -100,13 +180,19 @@ fn a_refusal_names_the_field_and_the_value() {
         ("+1 * * * *", "minute field"),
         ("1, * * * *", "minute field"),
         ("*/0 * * * *", r#"the step "0" is not a number above 0"#),
-        ("0 22-2 * * *", r#"hour field "22-2": the range 22-2 runs backwards"#),
+        ("0 22-24 * * *", r#"hour field "22-24": "24" is not a number from 0 to 23"#),
         ("0 0 0 * *", r#"day of month field "0""#),
-        ("0 0 L * *", r#"day of month field "L""#),
+        ("0 L * * *", r#"hour field "L""#),
+        ("0 0 L-31 * *", r#""31" after L- is not a number from 1 to 30"#),
+        ("0 0 L/2 * *", r#"day of month field "L/2""#),
+        ("0 0 32W * *", r#""32" is not a number from 1 to 31"#),
+        ("0 0 1-5W * *", r#"day of month field "1-5W""#),
+        ("0 0 L-29 2 *", r#"day of month "L-29" never occurs in month "2""#),
+        ("0 0 * * L", "as in FRIL"),
+        ("0 0 * * SAT#6", r#""6" after # is not a number from 1 to 5"#),
+        ("0 0 * * #1", r##"day of week field "#1""##),
         ("0 0 * MON *", "from 1 to 12 or a name such as jan"),
-        ("0 0 * DEC-JAN *", "runs backwards"),
         ("0 0 * * 8", r#"day of week field "8""#),
-        ("0 0 * * 5-0", "runs backwards"),
         ("0 0 30 2 *", r#"day of month "30" never occurs in month "2""#),
         ("CRON_TZ=Mars/Olympus @daily", r#"time zone "Mars/Olympus""#),
         ("TZ=Etc/Unknown @daily", "time zone"),
@@ -231,6 +317,7 @@ fn any_text() -> impl Strategy<Value = String> {
     prop_oneof![
         r"(TZ=America/Havana )?((\*|[1-3]|[1-3]-[3-7])(/[1-9])? ){5,6}",
         r"(([*?]|[0-9]{1,2}|[0-9]{19,21}|sun|DEC|é)([-/,]([0-9]{0,20}|sun))? ){4,7}",
+        r"0 0 (\*|L|LW|L-[0-9]{0,2}|[0-9]{0,2}W) (\*|2|11-2) (\?|[0-9]?L|[0-9]?#[0-9]?)",
         r"(?s)(CRON_TZ=|@|@every )?.{0,30}",
     ]
 }

@@ -122,22 +122,32 @@ impl<'de> Deserialize<'de> for Backoff {
 
 struct BackoffVisitor;
 
-#[derive(serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Exponential {
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Table {
     #[serde(deserialize_with = "deserialize_optional")]
     initial: Option<Duration>,
     #[serde(deserialize_with = "deserialize_optional")]
     max: Option<Duration>,
     factor: Option<f64>,
+    steps: Option<Vec<Step>>,
     jitter: Option<f64>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Step(#[serde(deserialize_with = "deserialize_optional")] Option<Duration>);
+
+fn steps<E: de::Error>(steps: Vec<Step>) -> Result<Backoff, E> {
+    let delays: Option<Vec<_>> = steps.into_iter().map(|step| step.0).collect();
+    delays.map(Backoff::steps).ok_or_else(|| E::custom("a step of `retry_after` has no value"))
 }
 
 impl<'de> de::Visitor<'de> for BackoffVisitor {
     type Value = Backoff;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a duration such as \"3s\", or a table of `initial`, `max`, `factor` and `jitter`")
+        f.write_str("a duration such as \"3s\", a list of them, or a table of `initial`, `max`, `factor` and `jitter`")
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Backoff, E> {
@@ -152,11 +162,19 @@ impl<'de> de::Visitor<'de> for BackoffVisitor {
         self.visit_str(&number.to_string())
     }
 
+    fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Backoff, A::Error> {
+        steps(Vec::deserialize(de::value::SeqAccessDeserializer::new(list))?)
+    }
+
     fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Backoff, A::Error> {
-        let table = Exponential::deserialize(de::value::MapAccessDeserializer::new(map))?;
-        let initial = table.initial.ok_or_else(|| de::Error::missing_field("initial"))?;
-        let backoff =
-            Backoff::exponential(initial, table.max.ok_or_else(|| de::Error::missing_field("max"))?);
+        let table = Table::deserialize(de::value::MapAccessDeserializer::new(map))?;
+        let backoff = match (table.steps, table.initial, table.max) {
+            (Some(list), None, None) => steps(list)?,
+            (Some(_), ..) => return Err(de::Error::custom("`steps` cannot go with `initial` or `max`")),
+            (None, Some(initial), Some(max)) => Backoff::exponential(initial, max),
+            (None, None, _) => return Err(de::Error::missing_field("initial")),
+            (None, _, None) => return Err(de::Error::missing_field("max")),
+        };
         let backoff = table.factor.into_iter().fold(backoff, Backoff::factor);
         Ok(table.jitter.into_iter().fold(backoff, Backoff::jitter))
     }

@@ -13,10 +13,10 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use self::choices::{BalancerSetting, SchedulerSetting};
-pub(crate) use self::resolved::{QueueConfig, RouteConfig, WorkerConfig, checked_concurrency};
+pub(crate) use self::resolved::{Batching, QueueConfig, RouteConfig, WorkerConfig, checked_concurrency};
 pub(crate) use self::setters::{handler_setters, route_setters, setters};
 use crate::duration::deserialize_optional;
-use crate::{Backoff, Compression, Rate, Result, TopicName, Unacked};
+use crate::{Backoff, Compression, Expired, Rate, Result, TopicName, Unacked};
 
 /// serde cannot refuse unknown fields beside a flattened struct, so both structs get the topic's fields from here.
 macro_rules! settings {
@@ -152,8 +152,8 @@ settings! {
         concurrency: usize,
         /// How often a failed message is tried again. The default is 3.
         retries: u32,
-        /// The delay before a retry: a duration, or `initial`, `max`, and optionally `factor` and `jitter`. The
-        /// default is 3 s.
+        /// The delay before a retry: a duration, a list of them, or a table. That has `initial`, `max` and optionally
+        /// `factor`, or else `steps`, and optionally `jitter`. The default is 3 s.
         retry_after: Backoff,
         /// How often a handler may ask for a renewal. The default is 3.
         renewals: u32,
@@ -173,6 +173,11 @@ settings! {
         lease: Duration,
         /// What becomes of a message whose manual `Ack` was not used. The default is `park`.
         unacked: Unacked,
+        /// How long after its planned time a message may still start. The default, 0, is for ever.
+        #[serde(deserialize_with = "deserialize_optional")]
+        expires_after: Duration,
+        /// What becomes of a message that has expired. The default is `park`.
+        expired: Expired,
         /// How often a message that cannot be decoded is offered again. The default is 30 s.
         #[serde(deserialize_with = "deserialize_optional")]
         undecodable_every: Duration,

@@ -13,6 +13,7 @@ const HOUR: Duration = Duration::from_hours(1);
 const YEAR: Duration = Duration::from_hours(365 * 24);
 /// The default `max_deliveries`. Larger budgets of retries and renewals raise it, but allow no more crashes.
 const DEFAULT_DELIVERIES: u32 = 20;
+const MAX_CONCURRENCY: usize = 1_000_000;
 /// Leaves room in a node's id for its random part.
 const MAX_NODE_NAME: usize = 180;
 
@@ -109,7 +110,7 @@ impl RouteConfig {
         retry_after.check()?;
         let undecodable_every = settings.undecodable_every.unwrap_or(Duration::from_secs(30));
         Ok(Self {
-            concurrency: within("concurrency", settings.concurrency.unwrap_or(32), 1..=1_000_000)?,
+            concurrency: within("concurrency", settings.concurrency.unwrap_or(32), 1..=MAX_CONCURRENCY)?,
             lease: within("lease", settings.lease.unwrap_or(Duration::from_secs(30)), SHORTEST..=YEAR)?,
             // No process lives long enough to tell a longer timeout from none.
             timeout: settings.timeout.filter(|timeout| !timeout.is_zero() && *timeout < YEAR * 30),
@@ -124,11 +125,33 @@ impl RouteConfig {
                 max_crashes: settings.max_deliveries.unwrap_or(DEFAULT_DELIVERIES),
                 retry_segments: settings.retry_segments.unwrap_or(false),
                 unacked: settings.unacked.unwrap_or_default(),
+                expires_after: settings.expires_after.filter(|limit| !limit.is_zero()),
+                expired: settings.expired.unwrap_or_default(),
                 undecodable_every: within("undecodable_every", undecodable_every, SHORTEST..=YEAR)?,
                 undecodable_for: settings.undecodable_for.unwrap_or(Duration::from_mins(15)),
                 has_final_handler,
             },
         })
+    }
+}
+
+/// How a route gathers messages for one call of its handler.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Batching {
+    pub max: usize,
+    pub linger: Duration,
+}
+
+impl Batching {
+    pub(crate) fn check(self, concurrency: usize) -> Result<()> {
+        within("batch size", self.max, 1..=10_000)?;
+        within("linger", self.linger, Duration::ZERO..=HOUR)?;
+        if self.max.saturating_mul(concurrency) > MAX_CONCURRENCY {
+            let why =
+                format!("{concurrency} calls of {} would hold over {MAX_CONCURRENCY} messages", self.max);
+            return Err(Error::invalid("concurrency", why));
+        }
+        Ok(())
     }
 }
 

@@ -16,7 +16,7 @@ macro_rules! setters {
 macro_rules! route_setters {
     () => {
         $crate::settings::setters! {
-            /// How many messages of a route run at once. The default is 32.
+            /// How many messages of a route run at once, or how many batches. The default is 32.
             concurrency: usize,
             /// How long a handler may run before it is dropped and counted as failed. The default, zero, is for ever.
             timeout: std::time::Duration,
@@ -26,6 +26,11 @@ macro_rules! route_setters {
             /// The most deliveries of one message, segment or occurrence, crashed ones included. The default is 20,
             /// or `1 + retries + renewals` if that is more, of which at most 20 may crash.
             max_deliveries: u32,
+            /// How long after its planned time a message may still start, as if it had been
+            /// [sent with that](crate::SendBuilder::expires_after). The default, zero, is for ever.
+            expires_after: std::time::Duration,
+            /// What becomes of a message that has expired. The default is the final handler, and then to park it.
+            expired: $crate::Expired,
             /// How often a message that cannot be decoded is offered again, in case a newer instance can. The
             /// default is 30 s.
             undecodable_every: std::time::Duration,

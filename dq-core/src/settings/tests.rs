@@ -51,6 +51,34 @@ fn yaml_and_toml_read_alike_and_a_topic_beats_the_rest() {
 }
 
 #[test]
+fn steps_and_expiry_are_read() {
+    let steps = Backoff::steps([5, 300].map(Duration::from_secs));
+    let yaml = from_yaml("retry_after: [5s, 5m]\nexpires_after: 1m\nexpired: discard").unwrap();
+    assert_eq!(
+        Ok(&yaml),
+        from_toml("retry_after = ['5s', '5m']\nexpires_after = '1m'\nexpired = 'discard'").as_ref()
+    );
+    let policy = RouteConfig::new(&yaml.for_all_topics(), false).unwrap().policy;
+    assert_eq!((&policy.retry_after, policy.expires_after), (&steps, Some(Duration::from_mins(1))));
+    assert_eq!(policy.expired, Expired::Discard);
+    assert_eq!(
+        from_yaml("retry_after: {steps: [5s, 5m], jitter: 0}").unwrap().retry_after,
+        Some(steps.jitter(0.0))
+    );
+
+    for (value, cause) in [
+        ("[]", "empty"),
+        ("[5s, 10]", "needs a unit"),
+        ("[5s, null]", "no value"),
+        ("{steps: [5s], max: 1m}", "cannot go with"),
+        ("{initial: 5s}", "`max`"),
+    ] {
+        let error = from_yaml(&format!("retry_after: {value}")).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn two_sets_of_settings_merge_field_by_field() {
     let first = from_toml("retries = 1\n[topics.a]\nretries = 9\nconcurrency = 5").unwrap();
     let second = from_toml("[topics.a]\nconcurrency = 1").unwrap();

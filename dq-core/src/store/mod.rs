@@ -40,7 +40,7 @@ pub use self::remove::{Remove, Removed};
 pub use self::settle::{Action, ParkedCopy, Settled, Settlement};
 pub use self::time::{Timestamp, When};
 pub(crate) use self::writer::sealed::Sealed;
-pub use self::writer::{WriteThrough, Writer};
+pub use self::writer::{Transaction, WriteThrough, Writer};
 pub use crate::names::{Group, Id, Namespace, NodeId, TopicName};
 
 /// The most records that dq-core passes to, or asks of, one call.

@@ -1,8 +1,10 @@
-//! Sends and cancels that bypass the queue's batching, for a backend that can join the caller's transaction.
+//! Changes that bypass the queue's batching, for a backend that can join the caller's transaction.
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Put, PutResult, Remove, Removed, Reply, Store, TopicName};
+use super::{Id, Put, PutResult, Record, Remove, Removed, Reply, Store, StoreError, TopicName};
 use crate::Result;
 
 /// Somewhere other than the store's own connections to write live records, such as an open transaction.
@@ -16,12 +18,38 @@ pub trait Writer: Send {
 
     /// Deletes one live record.
     async fn remove(&mut self, topic: &TopicName, remove: &Remove) -> Reply<Removed>;
+
+    /// Reads one live record, as this writer's own changes have left it. A debounce needs this, and so does anything
+    /// that changes a series or moves a message.
+    async fn get(&mut self, topic: &TopicName, id: &Id) -> Reply<Option<Record>> {
+        let _ = (topic, id);
+        Err(StoreError::unsupported("reading a message in a transaction"))
+    }
+
+    /// A way to learn later whether what it has written took effect. Without one, an acknowledgement still works, but
+    /// its worker counts it as a lost lease.
+    fn transaction(&self) -> Option<Arc<dyn Transaction>> {
+        None
+    }
 }
 
-/// A send, broadcast or cancel that can be carried out by a [`Writer`]. A backend builds its `in_tx` on this.
+/// The transaction that a [`Writer`] wrote in.
+#[async_trait]
+pub trait Transaction: Send + Sync {
+    /// Whether it has committed, as the store's own connections see it.
+    async fn has_committed(&self) -> Reply<bool>;
+}
+
+/// A change that can be carried out by a [`Writer`]. A backend builds its `in_tx` on this.
 ///
 /// Only dq-core's builders implement it.
 #[async_trait]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be part of a transaction",
+    label = "`in_tx` does not go here",
+    note = "`in_tx` comes last before `.await`, as in `queue.send(&TOPIC, &payload).id(17).in_tx(&mut tx).await?`",
+    note = "it works on `send`, `broadcast`, `cancel`, `repeat`, `reschedule`, `trigger` and `delivery.meta().ack()`"
+)]
 pub trait WriteThrough: sealed::Sealed + Send {
     /// What awaiting the builder gives.
     type Output;

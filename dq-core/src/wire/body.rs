@@ -1,10 +1,13 @@
 //! A record's body.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::Unreadable;
-use super::fields::{END, Reader, Writer, damaged};
-use crate::message::{Direction, Envelope, Headers, Model, Segments};
+use super::fields::{END, Field, Reader, Writer, damaged};
+use crate::Schedule;
+use crate::message::{Direction, Envelope, Headers, Jitter, Model, Segments, Series};
 
 const HEADER: u8 = 1;
 const OFFSETS: u8 = 2;
@@ -13,6 +16,12 @@ const SCHEDULE: u8 = 4;
 const EVERYWHERE: u8 = 5;
 /// The method, then the payload's length before compression.
 const COMPRESSED: u8 = 6;
+// These need version 2, since a reader that skipped them would run a message at the wrong time.
+const EXPIRES_AFTER: u8 = 7;
+const STARTING: u8 = 8;
+const UNTIL: u8 = 9;
+/// The most, then this series' offset.
+const JITTER: u8 = 10;
 
 const LZ4_BLOCK: u64 = 1;
 
@@ -31,6 +40,7 @@ pub enum Compression {
 pub(crate) fn encode_body(
     model: &Model,
     headers: &Headers,
+    expires_after: Option<Duration>,
     payload: &[u8],
     compression: Compression,
 ) -> Bytes {
@@ -48,8 +58,11 @@ pub(crate) fn encode_body(
         Model::Segmented(Segments { direction: Direction::BeforeEvent, millis }) => {
             out.numbers(LEADS, millis)
         }
-        Model::Recurring(schedule) => out.bytes(SCHEDULE, schedule.to_string()),
+        Model::Recurring(series) => encode_series(&mut out, series),
         Model::Everywhere => out.bytes(EVERYWHERE, []),
+    }
+    if let Some(expires_after) = expires_after {
+        out.numbers(Field::of_version_2(EXPIRES_AFTER), &[millis(expires_after)]);
     }
     if packed.is_some() {
         out.numbers(COMPRESSED, &[LZ4_BLOCK, payload.len() as u64]);
@@ -58,6 +71,21 @@ pub(crate) fn encode_body(
     out.0.push(END);
     out.0.extend_from_slice(stored);
     out.0.into()
+}
+
+/// The schedule comes first, and the other fields add to it.
+fn encode_series(out: &mut Writer, series: &Series) {
+    out.bytes(SCHEDULE, series.schedule.to_string());
+    for (tag, time) in [(STARTING, series.starting), (UNTIL, series.until)] {
+        time.inspect(|time| out.numbers(Field::of_version_2(tag), &[time.as_millis()]));
+    }
+    if let Some(Jitter { most, offset }) = series.jitter {
+        out.numbers(Field::of_version_2(JITTER), &[millis(most), millis(offset)]);
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 pub(crate) fn decode_body(body: &Bytes, max_payload: usize) -> Result<Envelope, Unreadable> {
@@ -76,10 +104,17 @@ pub(crate) fn decode_body(body: &Bytes, max_payload: usize) -> Result<Envelope, 
             LEADS => envelope.model = segments(Direction::BeforeEvent, value)?,
             SCHEDULE => {
                 // Another host may know a time zone that this one does not.
-                let schedule =
+                let schedule: Schedule =
                     value.text()?.parse().map_err(|error| Unreadable::NotHere(format!("{error}")))?;
-                envelope.model = Model::Recurring(schedule);
+                envelope.model = Model::Recurring(Box::new(schedule.into()));
             }
+            STARTING => series(&mut envelope)?.starting = Some(value.time()?),
+            UNTIL => series(&mut envelope)?.until = Some(value.time()?),
+            JITTER => {
+                series(&mut envelope)?.jitter =
+                    Some(Jitter { most: value.duration()?, offset: value.duration()? })
+            }
+            EXPIRES_AFTER => envelope.expires_after = Some(value.duration()?),
             EVERYWHERE => envelope.model = Model::Everywhere,
             COMPRESSED => compressed = Some((value.number()?, value.size()?)),
             _ => {}
@@ -90,6 +125,13 @@ pub(crate) fn decode_body(body: &Bytes, max_payload: usize) -> Result<Envelope, 
         Some((method, length)) => decompress(reader.0, method, length, max_payload)?,
     };
     Ok(envelope)
+}
+
+fn series(envelope: &mut Envelope) -> Result<&mut Series, Unreadable> {
+    match &mut envelope.model {
+        Model::Recurring(series) => Ok(series),
+        _ => Err(damaged("a series has no schedule")),
+    }
 }
 
 fn segments(direction: Direction, mut value: Reader<'_>) -> Result<Model, Unreadable> {

@@ -1,6 +1,9 @@
 //! Tagged fields.
 
+use std::time::Duration;
+
 use super::{FIRST_VERSION, NEWEST_VERSION, Unreadable};
+use crate::store::Timestamp;
 
 pub(super) const END: u8 = 0;
 
@@ -27,6 +30,12 @@ pub(super) fn push_field(out: &mut Vec<u8>, tag: u8, value: &[u8]) {
 pub(super) struct Field {
     pub tag: u8,
     pub version: u8,
+}
+
+impl Field {
+    pub(super) const fn of_version_2(tag: u8) -> Self {
+        Self { tag, version: 2 }
+    }
 }
 
 impl From<u8> for Field {
@@ -105,6 +114,14 @@ impl<'a> Reader<'a> {
             }
         }
         Err(damaged("a number is too long"))
+    }
+
+    pub(super) fn time(&mut self) -> Result<Timestamp, Unreadable> {
+        self.number().map(Timestamp::from_millis)
+    }
+
+    pub(super) fn duration(&mut self) -> Result<Duration, Unreadable> {
+        self.number().map(Duration::from_millis)
     }
 
     pub(super) fn count(&mut self) -> Result<u32, Unreadable> {

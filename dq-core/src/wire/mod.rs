@@ -26,7 +26,7 @@ use crate::store::Record;
 /// The version of bytes that have no field of a later one.
 const FIRST_VERSION: u8 = 1;
 /// This release reads every version up to this.
-const NEWEST_VERSION: u8 = 1;
+const NEWEST_VERSION: u8 = 2;
 
 /// Why stored bytes gave no message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

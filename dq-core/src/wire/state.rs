@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::Unreadable;
-use super::fields::{END, Reader, Writer, damaged, push_field};
-use crate::message::{GivenUp, Progress, Reason};
+use super::fields::{END, Field, Reader, Writer, damaged, push_field};
+use crate::message::{GivenUp, Progress, Reason, Resume};
 use crate::store::{Timestamp, Token};
 
 const PLANNED: u8 = 1;
@@ -24,9 +24,15 @@ const DETACHED: u8 = 13;
 const PREDECESSOR: u8 = 14;
 const UNREADABLE: u8 = 15;
 const THROTTLES: u8 = 16;
+const DEBOUNCED_SINCE: u8 = 17;
+const REPLAYED: u8 = 18;
+// These need version 2, since a reader that skipped them would lose a trigger or the series' beat.
+/// The due time, then the planned time.
+const RESUME: u8 = 19;
+const TRIGGER_PENDING: u8 = 20;
 
 /// A reason is stored as its place in this list.
-const REASONS: [Reason; 9] = [
+const REASONS: [Reason; 10] = [
     Reason::Unknown,
     Reason::RetriesExhausted,
     Reason::RenewalsExhausted,
@@ -36,6 +42,7 @@ const REASONS: [Reason; 9] = [
     Reason::Unacked,
     Reason::Undecodable,
     Reason::Damaged,
+    Reason::Expired,
 ];
 
 pub(crate) fn encode_state(progress: &Progress) -> Bytes {
@@ -49,6 +56,7 @@ pub(crate) fn encode_state(progress: &Progress) -> Bytes {
         (THROTTLES, count(progress.throttles)),
         (VANISHED, count(progress.vanished)),
         (UNDECODABLE_SINCE, progress.undecodable_since.map(Timestamp::as_millis)),
+        (DEBOUNCED_SINCE, progress.debounced_since.map(Timestamp::as_millis)),
         (PREDECESSOR, progress.predecessor.map(|token| token.0)),
     ];
     for (tag, number) in numbers {
@@ -58,10 +66,17 @@ pub(crate) fn encode_state(progress: &Progress) -> Bytes {
         let code = REASONS.iter().position(|&known| known == reason).unwrap_or(0);
         out.numbers(GIVEN_UP, &[progress.newer_reason.unwrap_or(code as u64), vanished.into()]);
     }
+    if let Some(Resume { due, planned }) = progress.triggers.resume {
+        out.numbers(Field::of_version_2(RESUME), &[due.as_millis(), planned.as_millis()]);
+    }
+    if progress.triggers.is_pending {
+        out.bytes(Field::of_version_2(TRIGGER_PENDING), []);
+    }
     let flag = |set: bool| set.then_some(&[][..]);
     let values = [
         (HANDED_OFF, flag(progress.handed_off)),
         (DETACHED, flag(progress.detached)),
+        (REPLAYED, flag(progress.replayed)),
         (ORIGIN, progress.origin.as_ref().map(|id| id.as_str().as_bytes())),
         (PINNED, progress.pinned.as_ref().map(|node| node.as_str().as_bytes())),
         (FAILED_ON, progress.failed_on.as_ref().map(|node| node.as_str().as_bytes())),
@@ -100,7 +115,7 @@ fn read(state: &[u8]) -> Result<Progress, Unreadable> {
     while let Some((tag, mut value)) = reader.field()? {
         match tag {
             END => return Err(damaged("a field has no tag")),
-            PLANNED => progress.planned = Some(Timestamp::from_millis(value.number()?)),
+            PLANNED => progress.planned = Some(value.time()?),
             SEGMENT => progress.segment = value.count()?,
             FAILURES => progress.failures = value.count()?,
             RENEWALS => progress.renewals = value.count()?,
@@ -116,11 +131,15 @@ fn read(state: &[u8]) -> Result<Progress, Unreadable> {
                 let reason = known.unwrap_or(Reason::Unknown);
                 progress.given_up = Some(GivenUp { reason, vanished: value.count()? });
             }
-            UNDECODABLE_SINCE => progress.undecodable_since = Some(Timestamp::from_millis(value.number()?)),
+            UNDECODABLE_SINCE => progress.undecodable_since = Some(value.time()?),
             ORIGIN => progress.origin = Some(value.name()?),
             PINNED => progress.pinned = Some(value.name()?),
             DETACHED => progress.detached = true,
             PREDECESSOR => progress.predecessor = Some(Token(value.number()?)),
+            DEBOUNCED_SINCE => progress.debounced_since = Some(value.time()?),
+            REPLAYED => progress.replayed = true,
+            RESUME => progress.triggers.resume = Some(Resume { due: value.time()?, planned: value.time()? }),
+            TRIGGER_PENDING => progress.triggers.is_pending = true,
             UNREADABLE => progress.unreadable = Some(Bytes::copy_from_slice(value.0)),
             _ => push_field(&mut progress.unknown, tag, value.0),
         }

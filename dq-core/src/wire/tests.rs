@@ -4,18 +4,29 @@ use bytes::Bytes;
 use proptest::prelude::*;
 
 use super::*;
-use crate::message::{Direction, GivenUp, Headers, Model, Reason, Segments};
+use crate::message::{
+    Direction, GivenUp, Headers, Jitter, Model, Reason, Resume, Segments, Series, Triggers,
+};
 use crate::store::{NodeEntry, Timestamp, Token};
-use crate::{Node, seeded_cases};
+use crate::{Node, Schedule, seeded_cases};
 
 const MIB: usize = 1 << 20;
 
 fn envelope(model: Model, payload: &[u8]) -> Envelope {
-    Envelope { model, headers: Headers::default(), payload: Bytes::copy_from_slice(payload) }
+    Envelope {
+        model,
+        headers: Headers::default(),
+        expires_after: None,
+        payload: Bytes::copy_from_slice(payload),
+    }
 }
 
 fn encode(envelope: &Envelope, compression: Compression) -> Bytes {
-    encode_body(&envelope.model, &envelope.headers, &envelope.payload, compression)
+    encode_body(&envelope.model, &envelope.headers, envelope.expires_after, &envelope.payload, compression)
+}
+
+fn nightly() -> Series {
+    "0 3 * * *".parse::<Schedule>().unwrap().into()
 }
 
 fn segmented(direction: Direction) -> Model {
@@ -30,7 +41,7 @@ fn version_1_bodies() -> Vec<(Envelope, &'static [u8])> {
         (Envelope { headers, ..envelope(Model::Single, b"") }, b"\x01\x01\x03\x01a1\x01\x09\x06regioneu\x00"),
         (envelope(segmented(Direction::AfterStart), b"7"), b"\x01\x02\x03\x05\xe8\x07\x007"),
         (envelope(segmented(Direction::BeforeEvent), b"7"), b"\x01\x03\x03\xe8\x07\x05\x007"),
-        (envelope(Model::Recurring("0 3 * * *".parse().unwrap()), b"7"), b"\x01\x04\x090 3 * * *\x007"),
+        (envelope(Model::Recurring(Box::new(nightly())), b"7"), b"\x01\x04\x090 3 * * *\x007"),
         (envelope(Model::Everywhere, b"7"), b"\x01\x05\x00\x007"),
     ]
 }
@@ -58,9 +69,7 @@ fn full_progress() -> Progress {
         pinned: Some("n1".parse().unwrap()),
         detached: true,
         predecessor: Some(Token(9)),
-        unreadable: None,
-        newer_reason: None,
-        unknown: Vec::new(),
+        ..Progress::default()
     }
 }
 
@@ -86,13 +95,49 @@ fn version_1_is_written_and_read_byte_for_byte() {
 }
 
 #[test]
-fn version_1_reasons_keep_their_numbers() {
+fn reasons_keep_their_numbers() {
     let names = "unknown retries-exhausted renewals-exhausted permanent lease-expired deliveries-exhausted unacked \
-                 undecodable damaged unknown";
+                 undecodable damaged expired unknown";
     for (code, name) in (0..).zip(names.split(' ')) {
         let (progress, _) = decode_state(&Bytes::from(vec![1, 9, 2, code, 0]));
         assert_eq!(progress.given_up.unwrap().reason.to_string(), name);
         assert_eq!(encode_state(&progress), [1, 9, 2, code, 0][..]);
+    }
+}
+
+/// As with version 1, these may be added to but never edited.
+#[test]
+fn version_2_is_written_and_read_byte_for_byte() {
+    let (time, span) = (Timestamp::from_millis, Duration::from_millis);
+    let series = |series| envelope(Model::Recurring(Box::new(series)), b"7");
+    let jitter = Jitter::of(&"nightly".parse().unwrap(), span(100));
+    let bodies: [(_, &'static [u8]); 4] = [
+        (
+            Envelope { expires_after: Some(span(1000)), ..envelope(Model::Single, b"7") },
+            b"\x02\x07\x02\xe8\x07\x007",
+        ),
+        (series(Series { starting: Some(time(5)), ..nightly() }), b"\x02\x04\x090 3 * * *\x08\x01\x05\x007"),
+        (series(Series { until: Some(time(6)), ..nightly() }), b"\x02\x04\x090 3 * * *\x09\x01\x06\x007"),
+        (series(Series { jitter, ..nightly() }), b"\x02\x04\x090 3 * * *\x0a\x02\x64\x34\x007"),
+    ];
+    for (envelope, bytes) in bodies {
+        assert_eq!(encode(&envelope, Compression::None), bytes);
+        assert_eq!(decode_body(&Bytes::from_static(bytes), MIB), Ok(envelope));
+    }
+
+    let resume = Some(Resume { due: time(9), planned: time(8) });
+    let triggered =
+        |resume, is_pending| Progress { triggers: Triggers { resume, is_pending }, ..Progress::default() };
+    let states: [(_, &'static [u8]); 4] = [
+        (triggered(resume, false), b"\x02\x13\x02\x09\x08"),
+        (triggered(None, true), b"\x02\x14\x00"),
+        // The first release may skip these.
+        (Progress { debounced_since: Some(time(7)), ..Progress::default() }, b"\x01\x11\x01\x07"),
+        (Progress { replayed: true, ..Progress::default() }, b"\x01\x12\x00"),
+    ];
+    for (progress, bytes) in states {
+        assert_eq!(encode_state(&progress), bytes);
+        assert_eq!(decode_state(&Bytes::from_static(bytes)), (progress, None));
     }
 }
 
@@ -109,11 +154,11 @@ fn unknown_fields_are_skipped_in_a_body_and_kept_in_a_state() {
 
 #[test]
 fn a_newer_version_is_refused_by_name_and_its_state_is_kept_whole() {
-    let newer = Bytes::from_static(b"\x02anything");
-    assert!(matches!(decode_body(&newer, MIB), Err(Unreadable::NotHere(why)) if why.contains("version 2")));
+    let newer = Bytes::from_static(b"\x03anything");
+    assert!(matches!(decode_body(&newer, MIB), Err(Unreadable::NotHere(why)) if why.contains("version 3")));
 
     let (wrapper, problem) = decode_state(&newer);
-    assert_eq!(encode_state(&wrapper), b"\x01\x0f\x09\x02anything"[..]);
+    assert_eq!(encode_state(&wrapper), b"\x01\x0f\x09\x03anything"[..]);
     assert!(matches!(problem, Some(Unreadable::NotHere(_))));
     let (again, problem) = decode_state(&encode_state(&Progress { vanished: 1, ..wrapper }));
     assert_eq!((again.unreadable, again.vanished, problem.is_some()), (Some(newer), 1, true));
@@ -154,7 +199,7 @@ proptest! {
     ) {
         let segments = Segments::new(Direction::AfterStart, offsets.into_iter().map(Duration::from_millis));
         let model = segments.map_or(Model::Single, Model::Segmented);
-        let sent = Envelope { model, headers: Headers::from_iter(headers), payload: payload.into() };
+        let sent = Envelope { model, headers: Headers::from_iter(headers), expires_after: None, payload: payload.into() };
         prop_assert_eq!(decode_body(&encode(&sent, compression), MIB), Ok(sent));
     }
 

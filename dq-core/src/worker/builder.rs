@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::events::{Callback, Events};
 use super::pipeline::{Launcher, ResolvedRoute};
 use super::shutdown::Shutdown;
 use super::{Handle, Worker};
+use crate::handler::{Handlers, Middleware};
 use crate::settings::{RouteConfig, WorkerConfig, handler_setters, route_setters, setters};
 use crate::{
-    Error, LoadBalancer, Node, NodeId, Precise, Queue, Result, Route, Scheduler, Settings, TopicName,
-    TopicSettings,
+    Error, Event, HandlerResult, LoadBalancer, Meta, Next, Node, NodeId, Precise, Queue, Result, Route,
+    Scheduler, Settings, TopicName, TopicSettings,
 };
 
 type Factory<T> = Box<dyn Fn() -> Box<T> + Send>;
@@ -44,13 +46,16 @@ pub struct WorkerBuilder {
     from_file: Settings,
     scheduler: Option<Factory<dyn Scheduler>>,
     balancer: Option<Factory<dyn LoadBalancer>>,
+    middleware: Vec<Middleware>,
+    callbacks: Vec<Callback>,
 }
 
 impl Queue {
     /// Begins a worker for this queue's store.
     pub fn worker(&self) -> WorkerBuilder {
         let (queue, from_code, from_file) = (self.clone(), Settings::default(), self.settings().clone());
-        WorkerBuilder { queue, routes: Vec::new(), from_code, from_file, scheduler: None, balancer: None }
+        let (routes, scheduler, balancer, middleware, callbacks) = Default::default();
+        WorkerBuilder { queue, routes, from_code, from_file, scheduler, balancer, middleware, callbacks }
     }
 }
 
@@ -88,6 +93,72 @@ impl WorkerBuilder {
     /// is none, and workers compete.
     pub fn balancer(mut self, balancer: impl LoadBalancer + Clone) -> Self {
         self.balancer = Some(Box::new(move || Box::new(balancer.clone())));
+        self
+    }
+
+    /// Adds middleware, which runs around every handler of every route. The first to be added is outermost.
+    ///
+    /// It may change the result, or not call `next` at all; [`Next`] says what that means for each kind of handler.
+    /// A route's `timeout` counts from when its outermost middleware starts. It drops only the handler, and the
+    /// middleware then has as long again to end.
+    ///
+    /// ```
+    /// use dq_memory::{Delivery, MemoryStore, Queue, Topic};
+    ///
+    /// const JOBS: Topic<u32> = Topic::new("jobs");
+    /// tokio::task_local!(static TENANT: Option<String>);
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let worker = queue
+    ///     .worker()
+    ///     .around(|meta, next| TENANT.scope(meta.headers().get("tenant").map(String::from), next.run()))
+    ///     .route(JOBS.handle(|_: Delivery<u32>| async { Ok(assert_eq!(TENANT.get().unwrap(), "acme")) }))
+    ///     .start()
+    ///     .await?;
+    /// queue.send(&JOBS, &17).header("tenant", "acme").await?;
+    /// worker.idle().await;
+    /// assert_eq!(worker.health().routes[0].done, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn around<M, Fut>(mut self, middleware: M) -> Self
+    where
+        M: FnOnce(Meta, Next) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = HandlerResult> + Send + 'static,
+    {
+        self.middleware.push(Middleware::new(middleware));
+        self
+    }
+
+    /// Adds a callback that is told how each delivery ended, once the store has answered. That includes messages that
+    /// are given up without a handler, such as expired ones.
+    ///
+    /// Callbacks run on one of tokio's blocking threads, an event at a time, and the worker does not wait for them. A
+    /// panic is logged. While they are 100,000 events behind, more are dropped with a warning. A shutdown waits for
+    /// them within its store timeout, and a crash loses what they have not been told.
+    ///
+    /// ```
+    /// use dq_memory::{Delivery, DeliveryOutcome, HandlerResult, MemoryStore, Queue, Topic};
+    ///
+    /// const MAIL: Topic<String> = Topic::new("mail");
+    ///
+    /// async fn deliver(_: Delivery<String>) -> HandlerResult {
+    ///     anyhow::bail!("mailbox full")
+    /// }
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> anyhow::Result<()> {
+    /// let (queue, (report, reports)) = (Queue::new(MemoryStore::new()), std::sync::mpsc::channel());
+    /// let worker = queue.worker().on_event(move |event| report.send(event).unwrap());
+    /// let worker = worker.route(MAIL.handle(deliver)).start().await?;
+    /// queue.send(&MAIL, &"Hello".into()).await?;
+    /// worker.idle().await;
+    ///
+    /// let event = reports.try_recv()?;
+    /// assert_eq!((event.outcome(), event.error()), (DeliveryOutcome::Retried, Some("mailbox full")));
+    /// # Ok(()) }
+    /// ```
+    pub fn on_event(mut self, callback: impl FnMut(Event) + Send + 'static) -> Self {
+        self.callbacks.push(Box::new(callback));
         self
     }
 
@@ -134,20 +205,22 @@ impl WorkerBuilder {
             routes.map(|(topic, route)| self.resolve(topic, route, &config)).collect::<Result<Vec<_>>>()?;
 
         let (grace, store_timeout) = (config.grace, self.queue.client().timeout);
-        let launcher = Launcher::new(self.queue, node.clone(), config);
+        let launcher = Launcher::new(self.queue, node.clone(), config, Events::new(self.callbacks));
         let (pipelines, joins): (Vec<_>, Vec<_>) =
             routes.into_iter().map(|route| launcher.build(route)).unzip();
         join_all(joins).await.into_iter().for_each(|start| start());
         tracing::info!(node = %node.id(), routes = pipelines.len(), "worker started");
 
-        let Launcher { stop, idled, tasks, .. } = launcher;
+        let Launcher { stop, idled, tasks, events, .. } = launcher;
         tasks.close();
-        let handle = Handle { node, pipelines: pipelines.into(), stop, idled, report: Arc::default() };
+        let handle =
+            Handle { node, pipelines: pipelines.into(), stop, idled, events, report: Arc::default() };
         let shutdown = Shutdown {
             node: handle.node.id().clone(),
             stop: handle.stop.clone(),
             pipelines: handle.pipelines.clone(),
             idled: handle.idled.clone(),
+            events: handle.events.clone(),
             tasks,
             grace,
             store_timeout,
@@ -159,11 +232,14 @@ impl WorkerBuilder {
 
     fn resolve(&self, topic: TopicName, route: Route, worker: &WorkerConfig) -> Result<ResolvedRoute> {
         warn_of_overrides(&self.from_file, &topic, &route);
-        let Route { handlers, on_final, settings, scheduler, balancer, quota, .. } = route;
+        let Route { handlers, on_final, middleware, settings, scheduler, balancer, quota, .. } = route;
         let from_file = self.from_file.for_topic(&topic);
         let settings = from_file.clone().or(settings).or(self.from_code.for_all_topics());
         let mut config =
             RouteConfig::new(&settings, on_final.is_some()).map_err(|error| error.about(&topic))?;
+        if let Handlers::Batch(handler) = &handlers {
+            handler.batching.check(config.concurrency).map_err(|error| error.about(&topic))?;
+        }
         if let (Some(limits), Err(unsupported)) = (&config.limits, self.queue.client().require_groups()) {
             if !limits.is_empty() {
                 return Err(Error::invalid("route", unsupported.to_string()).about(&topic));
@@ -179,7 +255,8 @@ impl WorkerBuilder {
             None => balancer.or_else(|| self.balancer.as_ref().map(|make| make())),
         };
         let balancer = balancer.filter(|_| !worker.standalone);
-        Ok(ResolvedRoute { topic, config, handlers, on_final, scheduler, balancer, quota })
+        let middleware = self.middleware.iter().cloned().chain(middleware).collect();
+        Ok(ResolvedRoute { topic, config, handlers, on_final, middleware, scheduler, balancer, quota })
     }
 }
 

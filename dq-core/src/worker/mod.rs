@@ -18,6 +18,7 @@ mod builder;
 mod cluster;
 mod counters;
 mod dispatch;
+mod events;
 mod execute;
 mod fetch;
 mod health;
@@ -32,9 +33,11 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::sync::Notify;
 
 pub use self::builder::WorkerBuilder;
+use self::events::Events;
 pub use self::health::{Health, RouteHealth, WorkerState};
 use self::pipeline::Pipeline;
 pub use self::shutdown::ShutdownReport;
@@ -70,6 +73,7 @@ struct Handle {
     stop: Stop,
     /// Notified when a route has become idle.
     idled: Arc<Notify>,
+    events: Option<Arc<Events>>,
     report: Arc<OnceLock<ShutdownReport>>,
 }
 
@@ -113,12 +117,13 @@ impl Worker {
         &self.0.node
     }
 
-    /// For tests: waits until this worker has settled all that it took, and nothing is due on its routes.
+    /// For tests: waits until this worker has settled all that it took and told its events, and nothing is due on its
+    /// routes.
     ///
     /// It does not wait for messages that are due later, such as retries; on paused time, sleep past those first. It
     /// ends at once on a worker that is shutting down.
     pub async fn idle(&self) {
-        let Handle { pipelines, stop, idled, .. } = &*self.0;
+        let Handle { pipelines, stop, idled, events, .. } = &*self.0;
         let claims_if_idle = || pipelines.iter().map(|one| one.slots.claims_if_idle()).sum::<Option<u64>>();
         let becomes_idle = async {
             loop {
@@ -126,11 +131,12 @@ impl Worker {
                 let before = claims_if_idle();
                 if before.is_some() && pipeline::nothing_is_due(pipelines).await && claims_if_idle() == before
                 {
-                    return;
+                    break;
                 }
                 // Another worker may take what is due, and that is not announced.
                 let _ = tokio::time::timeout(Duration::from_millis(50), idled).await;
             }
+            OptionFuture::from(events.as_deref().map(Events::all_told)).await;
         };
         stop.stopping.run_until_cancelled(becomes_idle).await;
     }

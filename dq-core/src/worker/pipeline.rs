@@ -10,13 +10,14 @@ use tokio_util::task::TaskTracker;
 use super::cluster::{Broadcaster, Membership, Placer, Presence};
 use super::counters::Counters;
 use super::dispatch::{Dispatcher, Quarantine, Suspects};
-use super::execute::{Executor, Limits};
+use super::events::Events;
+use super::execute::{Caller, Executor, Gatherer, Limits};
 use super::fetch::{Claimer, Declaration, Fetcher, PlannerConfig, Polling, Tuning, Watcher};
 use super::inbox::Inbox;
 use super::settle::{Leases, RedefinedSeries, Settler};
 use super::slots::{Overlap, Slots};
 use super::stop::Stop;
-use crate::handler::{FinalHandler, Handlers, Origin};
+use crate::handler::{FinalHandler, Handlers, Middleware, Origin};
 use crate::settings::{RouteConfig, WorkerConfig};
 use crate::store::Capabilities;
 use crate::{LoadBalancer, Node, Queue, Scheduler, TopicName};
@@ -27,6 +28,7 @@ pub(super) struct ResolvedRoute {
     pub config: RouteConfig,
     pub handlers: Handlers,
     pub on_final: Option<FinalHandler>,
+    pub middleware: Vec<Middleware>,
     pub scheduler: Box<dyn Scheduler>,
     pub balancer: Option<Box<dyn LoadBalancer>>,
     pub quota: Option<usize>,
@@ -72,6 +74,7 @@ pub(super) struct Launcher {
     quarantine: Arc<Quarantine>,
     pub stop: Stop,
     pub idled: Arc<Notify>,
+    pub events: Option<Arc<Events>>,
     /// The tasks that end by themselves once the worker is stopping.
     pub tasks: TaskTracker,
 }
@@ -88,10 +91,10 @@ pub(super) struct Pipeline {
 }
 
 impl Launcher {
-    pub(super) fn new(queue: Queue, node: Node, config: WorkerConfig) -> Self {
+    pub(super) fn new(queue: Queue, node: Node, config: WorkerConfig, events: Option<Arc<Events>>) -> Self {
         let profile = StoreProfile::new(queue.client().store.capabilities(), &config);
         let (quarantine, stop, idled, tasks) = Default::default();
-        Self { queue, node, config, profile, quarantine, stop, idled, tasks }
+        Self { queue, node, config, profile, quarantine, stop, idled, events, tasks }
     }
 
     /// Builds the stages, from the last to the first. The future tries to join the node list and to declare the limits, and gives the call that
@@ -101,8 +104,11 @@ impl Launcher {
         route: ResolvedRoute,
     ) -> (Pipeline, impl Future<Output = impl FnOnce() + use<>> + use<>) {
         let Self { queue, config: worker, profile, stop, .. } = self;
-        let ResolvedRoute { topic, config, handlers, on_final, scheduler, balancer, quota } = route;
-        let RouteConfig { concurrency, lease, timeout, batch_limit, policy, limits } = config;
+        let ResolvedRoute { topic, config, handlers, on_final, middleware, scheduler, balancer, quota } =
+            route;
+        let RouteConfig { concurrency: calls, lease, timeout, batch_limit, policy, limits } = config;
+        let batching = if let Handlers::Batch(handler) = &handlers { Some(handler.batching) } else { None };
+        let concurrency = calls * batching.map_or(1, |batching| batching.max);
         let node = self.node.clone().with_capacity(concurrency);
         let (client, outboxes) = (queue.client(), queue.outboxes());
 
@@ -124,28 +130,28 @@ impl Launcher {
             max_payload: queue.max_payload(),
         };
         let leases = Leases::new(series.clone(), lease, counters.clone());
+        let origin = Origin {
+            queue: queue.clone(),
+            topic: topic.clone(),
+            node: node.clone(),
+            stopping: stop.stopping.clone(),
+            has_listeners: matches!(handlers, Handlers::Listeners(_)),
+        };
+        let origin = Arc::new(origin);
         let settler = Settler::new(
             (series, leases.clone()),
-            (node.id().clone(), policy.clone()),
+            (origin.clone(), policy.clone()),
             slots.clone(),
-            counters.clone(),
+            (counters.clone(), self.events.clone()),
             profile.must_announce_own_waits.then(|| inbox.clone()),
             stop.clone(),
         );
 
-        let executor = Executor::new(
-            Origin {
-                queue: queue.clone(),
-                topic: topic.clone(),
-                node: node.clone(),
-                stopping: stop.stopping.clone(),
-            },
-            (handlers, on_final),
-            Limits { timeout, aborting: stop.aborting.clone(), hand_back: worker.hand_back },
-            settler.clone(),
-            slots.clone(),
-            counters.clone(),
-        );
+        let bounds = Limits { timeout, aborting: stop.aborting.clone(), hand_back: worker.hand_back };
+        let caller = Caller { handlers, on_final, middleware, limits: bounds, counters: counters.clone() };
+        let executor = Executor::new(origin, caller, settler.clone(), slots.clone());
+        let (gatherer, gathering) =
+            batching.map(|batching| Gatherer::new(executor.clone(), batching, calls)).unzip();
 
         let address = || (client.clone(), topic.clone());
         let membership =
@@ -169,7 +175,7 @@ impl Launcher {
         );
         let cluster = (membership.clone(), placer, broadcaster);
         let (dispatcher, cluster_task) =
-            Dispatcher::new(policy, cluster, suspects.clone(), executor, stop.stopping.clone());
+            Dispatcher::new(policy, cluster, suspects.clone(), (executor, gatherer), stop.stopping.clone());
 
         let watcher = Arc::new(Watcher {
             client: client.clone(),
@@ -215,6 +221,7 @@ impl Launcher {
                 tokio::spawn(done.clone().run_until_cancelled_owned(watcher.run()));
                 tokio::spawn(stop.stopped.clone().run_until_cancelled_owned(leases.keep_extending()));
                 tokio::spawn(cluster_task);
+                gathering.map(tokio::spawn);
                 let heartbeats = listing.map(|listing| tasks.spawn(listing.renew_until(done.clone())));
                 tasks.spawn(async move {
                     fetcher.run(&stop.stopping).await;

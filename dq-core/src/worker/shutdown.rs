@@ -3,10 +3,12 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
+use super::events::Events;
 use super::pipeline::Pipeline;
 use super::stop::Stop;
 use crate::NodeId;
@@ -36,6 +38,7 @@ pub(super) struct Shutdown {
     pub stop: Stop,
     pub pipelines: Arc<[Pipeline]>,
     pub idled: Arc<Notify>,
+    pub events: Option<Arc<Events>>,
     /// Those that end by themselves once the worker is stopping.
     pub tasks: TaskTracker,
     pub grace: Duration,
@@ -61,6 +64,7 @@ impl Shutdown {
         let everything_has_ended = async {
             self.tasks.wait().await;
             self.until_idle().await;
+            OptionFuture::from(self.events.as_deref().map(Events::all_told)).await;
         };
         let _ = timeout(self.store_timeout, everything_has_ended).await;
 

@@ -146,6 +146,13 @@ impl Slots {
         Reservation { expectation, unused: count }
     }
 
+    /// Takes `count` slots that no message has, so that a small batch uses up a whole call's. A claim may have reserved
+    /// them already, and its messages then wait for a call.
+    pub(super) fn pad(self: &Arc<Self>, count: usize) -> Padding {
+        self.taken.fetch_add(count, SeqCst);
+        Padding { slots: self.clone(), count }
+    }
+
     /// Keeps the route from counting as idle.
     pub(super) fn expect(self: &Arc<Self>) -> Expectation {
         self.expected.fetch_add(1, SeqCst);
@@ -211,6 +218,25 @@ pub(super) struct Expectation(Arc<Slots>);
 impl Drop for Expectation {
     fn drop(&mut self) {
         self.0.count_down(&self.0.expected);
+    }
+}
+
+/// Slots that come free together when this is dropped.
+pub(super) struct Padding {
+    slots: Arc<Slots>,
+    count: usize,
+}
+
+impl Padding {
+    pub(super) fn add(&mut self, count: usize) {
+        self.slots.taken.fetch_add(count, SeqCst);
+        self.count += count;
+    }
+}
+
+impl Drop for Padding {
+    fn drop(&mut self) {
+        self.slots.release_taken(self.count);
     }
 }
 

@@ -142,7 +142,7 @@ fn sticky_keys_keep_their_nodes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_newer_message_is_parked_whole_and_replayed_whole() {
-    let rig = stored("m", 0, b"\x02newer body", &[b"\x02newer state"]).await;
+    let rig = stored("m", 0, b"\x7fnewer body", &[b"\x7fnewer state"]).await;
     let worker = rig.start(rig.route()).await;
     rig.until(HOUR).await;
     assert_eq!((counts(&worker).undecodable, rig.reasons().await), (30, vec![Reason::Undecodable]));
@@ -150,13 +150,16 @@ async fn a_newer_message_is_parked_whole_and_replayed_whole() {
 
     assert_eq!(rig.queue.replay_all(&JOBS).await.unwrap().done, 1);
     let record = rig.store.get(&jobs(), Shelf::Live, &"m".parse().unwrap()).await.unwrap().value.unwrap();
-    assert_eq!([&record.body[..], &record.state], [&b"\x02newer body"[..], b"\x01\x0f\x0c\x02newer state"]);
+    assert_eq!(
+        [&record.body[..], &record.state],
+        [&b"\x7fnewer body"[..], b"\x01\x12\x00\x0f\x0c\x7fnewer state"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn what_a_newer_release_parked_is_left_for_it_to_replay() {
-    let rig = parked("key", b"\x01\x00ok", &[b"\x02newer state"]).await;
-    assert_says(rig.queue.replay(&JOBS, "key").await, &["format version 2"]);
+    let rig = parked("key", b"\x01\x00ok", &[b"\x7fnewer state"]).await;
+    assert_says(rig.queue.replay(&JOBS, "key").await, &["format version 127"]);
     assert_eq!(rig.queue.replay_all(&JOBS).await.unwrap().skipped, 1);
     assert_eq!((rig.live().await, rig.parked().await.len()), (0, 1));
 }

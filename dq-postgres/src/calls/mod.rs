@@ -10,6 +10,7 @@ pub(crate) mod remove;
 pub(crate) mod settle;
 mod statements;
 pub(crate) mod topics;
+pub(crate) mod transaction;
 
 use std::time::Duration;
 

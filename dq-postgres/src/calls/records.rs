@@ -6,7 +6,7 @@ use dq_core::store::{
 };
 
 use super::packed::{PackedRows, fixed, nullable};
-use super::{Answer, Query, ShelfStatements, bigint, grouping, row_limit, time};
+use super::{Answer, Query, ShelfStatements, Statements, bigint, grouping, row_limit, time};
 use crate::error::unreadable;
 
 /// A page comes as one `bytea`, which holds at most 1 GB.
@@ -14,6 +14,10 @@ const MAX_PAGE_BYTES: usize = 256 << 20;
 
 pub(crate) fn get_query(shelf: &ShelfStatements, topic: &TopicName, id: &Id) -> Query {
     sqlx::query(shelf.get.clone()).bind(topic.as_str()).bind(id.as_str())
+}
+
+pub(crate) fn get_in_transaction_query(statements: &Statements, topic: &TopicName, id: &Id) -> Query {
+    sqlx::query(statements.get_in_transaction.clone()).bind(topic.as_str()).bind(id.as_str())
 }
 
 pub(crate) fn read_one(answer: Answer) -> Reply<Option<Record>> {

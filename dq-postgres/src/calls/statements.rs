@@ -14,6 +14,7 @@ pub(crate) struct Statements {
     pub(crate) put: SqlStr,
     pub(crate) put_in_transaction: SqlStr,
     pub(super) remove_in_transaction: SqlStr,
+    pub(super) get_in_transaction: SqlStr,
     pub(super) look: SqlStr,
     pub(super) claim: SqlStr,
     pub(super) settle: SqlStr,
@@ -42,13 +43,17 @@ fn invoke(schema: &Schema, verb: &str, routine: &str, arguments: usize) -> SqlSt
     schema.statement(&format!("{verb} @schema@.{routine}(@now@{arguments})"))
 }
 
+/// Also gives the transaction's id, unless it has written nothing.
+fn in_transaction(schema: &Schema, routine: &str, arguments: usize) -> SqlStr {
+    invoke(schema, "SELECT *, pg_current_xact_id_if_assigned()::text AS transaction FROM", routine, arguments)
+}
+
 impl Statements {
     /// The version of the routines that [`current`](Self::current) needs.
     pub(crate) const CURRENT_NEEDS: i32 = 3;
 
     pub(crate) fn current(schema: &Schema) -> Self {
         let call = |routine: &str, arguments| invoke(schema, "CALL", routine, arguments);
-        let select = |routine: &str, arguments| invoke(schema, "SELECT * FROM", routine, arguments);
         let shelf = |table: &str| ShelfStatements {
             remove: call(&format!("delete_{table}"), 7),
             get: call(&format!("read_one_{table}"), 2),
@@ -62,8 +67,11 @@ impl Statements {
             }),
             commits_first: true,
             put: call("put_records", 17),
-            put_in_transaction: select("write_in_transaction", 15),
-            remove_in_transaction: select("delete_in_transaction", 5),
+            put_in_transaction: in_transaction(schema, "write_in_transaction", 15),
+            remove_in_transaction: in_transaction(schema, "delete_in_transaction", 5),
+            get_in_transaction: schema.statement(
+                "SELECT @now@, @schema@.pack_messages($1, $2, NULL, NULL, NULL, NULL, NULL) AS entries",
+            ),
             look: call("look_ahead", 3),
             claim: call("claim_records", 11),
             settle: call("settle", 12),
@@ -94,8 +102,9 @@ impl Statements {
             groups: None,
             commits_first: false,
             put: call("put", 13),
-            put_in_transaction: select("put_in_transaction", 11),
-            remove_in_transaction: select("remove_in_transaction", 5),
+            put_in_transaction: in_transaction(schema, "put_in_transaction", 11),
+            remove_in_transaction: in_transaction(schema, "remove_in_transaction", 5),
+            get_in_transaction: shelf("messages").get,
             look: call("look", 2),
             claim: call("claim", 9),
             settle: call("settle", 12),

@@ -65,7 +65,15 @@ impl Broadcaster {
             // The same id for whoever copies it, so that a repeat after a crash adds no copy beside one that waits.
             let id = Id::trusted(&format!("{:016x}#{node}", job.stamp.0));
             let (origin, unknown) = (Some(job.id().clone()), job.progress.unknown.clone());
-            let copy = Progress { origin, pinned: Some(node.clone()), unknown, ..Progress::default() };
+            let Progress { planned, replayed, .. } = job.progress;
+            let copy = Progress {
+                origin,
+                pinned: Some(node.clone()),
+                planned,
+                replayed,
+                unknown,
+                ..Progress::default()
+            };
             Put::new(id, self.client.entropy.stamp(), When::At(job.due), job.body.clone())
                 .with_state(encode_state(&copy))
                 .with_condition(Condition::IfAbsent)

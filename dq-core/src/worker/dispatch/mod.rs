@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::quarantine::{Collect, Quarantine, Suspects};
 use super::cluster::{Broadcaster, Membership, Placer};
-use super::execute::Executor;
+use super::execute::{Executor, Gatherer};
 use super::settle::Job;
 use crate::Failure;
 use crate::message::Model;
@@ -50,6 +50,8 @@ struct ClusterJobs {
 #[derive(Clone)]
 struct Starter {
     executor: Arc<Executor>,
+    /// On a route with a batch handler, every job goes through it.
+    gatherer: Option<Gatherer>,
     stopping: CancellationToken,
 }
 
@@ -58,7 +60,21 @@ impl Starter {
         if self.stopping.is_cancelled() || job.is_lease_lost() {
             job.settle(Ending::HandedBack)
         } else {
-            self.executor.start(job, failure)
+            self.start_alone(job, failure)
+        }
+    }
+
+    fn start_alone(&self, job: Job, failure: Option<Box<Failure>>) {
+        match &self.gatherer {
+            Some(gatherer) => gatherer.start_alone(job, failure),
+            None => self.executor.start(job, failure),
+        }
+    }
+
+    fn start_all(&self, jobs: Vec<Job>) {
+        match &self.gatherer {
+            Some(gatherer) => gatherer.add(jobs),
+            None => jobs.into_iter().for_each(|job| self.start(job, None)),
         }
     }
 }
@@ -69,18 +85,18 @@ impl Dispatcher {
         policy: Policy,
         (membership, mut placer, broadcaster): (Arc<Membership>, Placer, Broadcaster),
         suspects: Arc<Suspects>,
-        executor: Arc<Executor>,
+        (executor, gatherer): (Arc<Executor>, Option<Gatherer>),
         stopping: CancellationToken,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let (starter, has_balancer) = (Starter { executor, stopping }, placer.has_balancer());
+        let (starter, has_balancer) = (Starter { executor, gatherer, stopping }, placer.has_balancer());
         // The slots bound what it holds.
         let (cluster, mut waiting) = mpsc::unbounded_channel();
         let dispatcher =
             Self { policy, membership, has_balancer, suspects, starter: starter.clone(), cluster };
         let task = async move {
             while let Some(ClusterJobs { to_place, to_spread }) = waiting.recv().await {
-                placer.place(to_place).await.into_iter().for_each(|job| starter.start(job, None));
-                broadcaster.spread(to_spread).await.into_iter().for_each(|job| starter.start(job, None));
+                starter.start_all(placer.place(to_place).await);
+                starter.start_all(broadcaster.spread(to_spread).await);
             }
         };
         (dispatcher, task)
@@ -90,16 +106,18 @@ impl Dispatcher {
         if self.starter.stopping.is_cancelled() {
             return hand_back(jobs);
         }
-        let (mut for_cluster, mut suspects) = (ClusterJobs::default(), Vec::new());
+        let (mut for_cluster, mut suspects, mut to_gather) = (ClusterJobs::default(), Vec::new(), Vec::new());
         for mut job in jobs {
             match self.destination(&mut job) {
-                Destination::Handler(failure) => self.starter.executor.start(job, failure),
+                Destination::Handler(None) if self.starter.gatherer.is_some() => to_gather.push(job),
+                Destination::Handler(failure) => self.starter.start_alone(job, failure),
                 Destination::Quarantine(failure) => suspects.push((job, failure)),
                 Destination::Balancer => for_cluster.to_place.push(job),
                 Destination::EveryNode => for_cluster.to_spread.push(job),
                 Destination::Store(ending) => job.settle(ending),
             }
         }
+        self.starter.start_all(to_gather);
         if !(for_cluster.to_place.is_empty() && for_cluster.to_spread.is_empty()) {
             // This fails only while the runtime shuts down.
             let _ = self.cluster.send(for_cluster);
@@ -128,6 +146,9 @@ impl Dispatcher {
                 }
                 (None, Admission::Refused(ending)) => return Destination::Store(ending),
                 (None, Admission::FinalHandler(failure)) => Some(Box::new(failure)),
+                (None, Admission::Handler) if job.has_expired_by(job.claimed_at) => {
+                    return Destination::Store(Ending::Expired);
+                }
                 (None, Admission::Handler) => None,
             };
         let (progress, local) = (&job.progress, self.membership.local().id());

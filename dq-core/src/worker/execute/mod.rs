@@ -1,30 +1,38 @@
 //! Running a job's handler in a task of its own, and passing its result on to be settled.
 
+mod batch;
 mod call;
 
 use std::sync::Arc;
 
 use tracing::{Instrument, Span, field};
 
-pub(super) use self::call::Limits;
-use self::call::{Answer, Caller};
-use super::counters::Counters;
+pub(super) use self::batch::Gatherer;
+use self::call::Answer;
+pub(super) use self::call::{Caller, Limits};
 use super::settle::{Job, Settler};
 use super::slots::Slots;
-use crate::handler::{FinalHandler, Handlers, Origin};
+use crate::handler::Origin;
 use crate::policy::Ending;
-use crate::{Error, Failure, Meta, panics};
+use crate::{Error, Failure, panics};
 
 pub(super) struct Executor {
     origin: Arc<Origin>,
     caller: Caller,
     settler: Arc<Settler>,
     slots: Arc<Slots>,
-    counters: Arc<Counters>,
 }
 
 /// Counts a handler as running, also if its runtime drops it.
 struct Running(Arc<Executor>);
+
+impl Running {
+    fn new(executor: &Arc<Executor>, job: &mut Job) -> Self {
+        job.start();
+        executor.slots.handler_started();
+        Self(executor.clone())
+    }
+}
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -34,36 +42,42 @@ impl Drop for Running {
 
 impl Executor {
     pub(super) fn new(
-        origin: Origin,
-        (handlers, on_final): (Handlers, Option<FinalHandler>),
-        limits: Limits,
+        origin: Arc<Origin>,
+        caller: Caller,
         settler: Arc<Settler>,
         slots: Arc<Slots>,
-        counters: Arc<Counters>,
     ) -> Arc<Self> {
-        let caller = Caller { handlers, on_final, limits, counters: counters.clone() };
-        Arc::new(Self { origin: Arc::new(origin), caller, settler, slots, counters })
+        Arc::new(Self { origin, caller, settler, slots })
     }
 
     /// Starts the job's handler, or its final handler if there is a `failure` to tell.
-    pub(super) fn start(self: &Arc<Self>, mut job: Job, failure: Option<Box<Failure>>) {
-        job.start();
-        self.slots.handler_started();
-        let (running, span) = (Running(self.clone()), self.span_of(&job));
+    pub(super) fn start(self: &Arc<Self>, job: Job, failure: Option<Box<Failure>>) {
+        tokio::spawn(self.run(job, failure));
+    }
+
+    fn run(
+        self: &Arc<Self>,
+        mut job: Job,
+        failure: Option<Box<Failure>>,
+    ) -> impl Future<Output = ()> + use<> {
+        let (running, span) = (Running::new(self, &mut job), self.span_of(&job, None));
         let run = async move {
             let executor = &*running.0;
-            let meta = executor.meta_of(&job);
-            let _timed = executor.counters.meter.started(|| meta.lateness());
+            let meta = job.meta();
+            if job.has_expired_by(meta.started) {
+                return job.settle(Ending::Expired);
+            }
+            let _timed = executor.caller.counters.meter.started(|| meta.lateness());
             match executor.caller.call(&job.envelope.payload, meta, failure).await {
                 Answer::Ended(ending) => {
                     let ending = executor.in_view_of_interruptions(&job, ending);
                     job.settle(ending);
                 }
                 Answer::Acked(acked) => Box::pin(executor.settle_for_ack(job, acked)).await,
-                Answer::Abandoned => executor.counters.abandoned.add_one(),
+                Answer::Abandoned => executor.caller.counters.abandoned.add_one(),
             }
         };
-        tokio::spawn(run.instrument(span));
+        run.instrument(span)
     }
 
     /// The result of a handler that knows of a lost lease does not count, since it may have stopped half-way. A
@@ -79,7 +93,7 @@ impl Executor {
 
     /// Settling frees the slot. The handler goes on meanwhile, and waits for the store's answer through its `Ack`.
     async fn settle_for_ack(&self, job: Job, acked: Box<call::Acked>) {
-        let call::Acked { used, handler } = *acked;
+        let call::Acked { used, rest } = *acked;
         let ending = self.in_view_of_interruptions(&job, used.ending);
         let is_refused = ending == Ending::LeaseLost;
         let confirmation = job.settle_and_confirm(ending);
@@ -88,27 +102,11 @@ impl Executor {
                 if is_refused { Err(Error::LeaseLost) } else { self.settler.confirmed(confirmation).await };
             let _ = used.confirm.send(result);
         };
-        futures::future::join(confirm, self.caller.run_after_ack(handler)).await;
+        futures::future::join(confirm, self.caller.run_after_ack(rest)).await;
     }
 
-    fn meta_of(&self, job: &Job) -> Meta {
-        let now = self.origin.queue.client().clock.now().unwrap_or_default();
-        Meta {
-            origin: self.origin.clone(),
-            lease: Some(job.lease()),
-            id: job.id().clone(),
-            headers: job.envelope.headers.clone(),
-            grouping: job.grouping.clone(),
-            due: job.due,
-            planned: job.progress.planned.unwrap_or(job.due),
-            started: now.max(job.claimed_at),
-            attempt: job.progress.attempt(),
-            renewals: job.progress.renewals,
-            segment: job.envelope.model.segment(job.progress.segment),
-        }
-    }
-
-    fn span_of(&self, job: &Job) -> Span {
+    /// A batch has the span of its first job.
+    fn span_of(&self, job: &Job, batch: Option<usize>) -> Span {
         let Origin { queue, topic, node, .. } = &*self.origin;
         let span = tracing::info_span!(
             parent: None,
@@ -118,6 +116,7 @@ impl Executor {
             attempt = job.progress.attempt(),
             segment = job.envelope.model.segment(job.progress.segment).map(|segment| segment.index),
             node = %node.id(),
+            batch,
             traceparent = field::Empty,
         );
         if let Some(propagator) = queue.propagator()

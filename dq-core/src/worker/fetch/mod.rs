@@ -225,7 +225,8 @@ impl Fetcher {
         let claimer = self.claimer.clone();
         // Lets handlers that are about to end do so. Otherwise claims under a backlog alternate between tiny and large.
         let is_enough = |free| free >= limit || claimer.slots.taken() == 0;
-        let limit = yield_while_growing(8, || claimer.slots.free(), is_enough).await.min(limit);
+        // A batch that has started since the plan may have taken the slots, and a claim of none would be a safety poll.
+        let limit = yield_while_growing(8, || claimer.slots.free(), is_enough).await.min(limit).max(1);
         self.planner.hear(self.inbox.take(self.planner.earliest_due()));
         let mark = self.planner.sent(self.store_now());
         let Mark { due, tiebreak } = if scope == Scope::All { mark } else { Mark::default() };

@@ -7,24 +7,25 @@ use tokio::sync::futures::Notified;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::lease::{Lease, Leases};
+use super::lease::{Lease, Leases, Released, Sequel};
 use super::results::Results;
 use super::series::{Change, RedefinedSeries};
 use crate::client::{Answered, Client, Waiter};
-use crate::handler::LeaseWatch;
+use crate::handler::Origin;
 use crate::hash::stable_hash;
-use crate::message::{Envelope, Model, Progress};
-use crate::policy::{Case, Decision, Effect, Ending, FINAL_DELIVERIES, Policy, decide};
+use crate::message::{Envelope, Model, Progress, Triggers};
+use crate::policy::{Case, Decision, Effect, Ending, FINAL_DELIVERIES, Policy, decide, expiry};
 use crate::store::{
     Action, Bytes, Grouping, ParkedCopy, Record, Settled, Settlement, Stamp, StoreError, Terms, Throttle,
     Timestamp, Token, When,
 };
 use crate::wire::{self, Unreadable, encode_state};
 use crate::worker::counters::Counters;
+use crate::worker::events::Events;
 use crate::worker::inbox::{Inbox, News};
 use crate::worker::slots::{Reservation, RoundMember, Slot, Slots};
 use crate::worker::stop::Stop;
-use crate::{Error, Id, NodeId, Result, TopicName};
+use crate::{DeliveryOutcome, Error, Event, Id, Meta, NodeId, Result, TopicName};
 
 /// A shorter lease might end while its acknowledgement waits for others.
 const ROOMY_LEASE: Duration = Duration::from_secs(1);
@@ -48,13 +49,14 @@ pub(in crate::worker) type Confirmation = oneshot::Receiver<Result<()>>;
 pub(in crate::worker) struct Settler {
     client: Arc<Client>,
     topic: TopicName,
-    node: NodeId,
+    origin: Arc<Origin>,
     policy: Policy,
     series: RedefinedSeries,
     leases: Arc<Leases>,
     results: Results<PendingResult>,
     slots: Arc<Slots>,
     counters: Arc<Counters>,
+    events: Option<Arc<Events>>,
     /// Where to announce retries, segments and occurrences, if the store sends no hints for them.
     inbox: Option<Arc<Inbox>>,
     stop: Stop,
@@ -63,15 +65,28 @@ pub(in crate::worker) struct Settler {
 impl Settler {
     pub(in crate::worker) fn new(
         (series, leases): (RedefinedSeries, Arc<Leases>),
-        (node, policy): (NodeId, Policy),
+        (origin, policy): (Arc<Origin>, Policy),
         slots: Arc<Slots>,
-        counters: Arc<Counters>,
+        (counters, events): (Arc<Counters>, Option<Arc<Events>>),
         inbox: Option<Arc<Inbox>>,
         stop: Stop,
     ) -> Arc<Self> {
         let (client, topic) = (series.client.clone(), series.topic.clone());
         let results = Results::new(&client, &topic, leases.length(), stop.stopped.clone());
-        Arc::new(Self { client, topic, node, policy, series, leases, results, slots, counters, inbox, stop })
+        Arc::new(Self {
+            client,
+            topic,
+            origin,
+            policy,
+            series,
+            leases,
+            results,
+            slots,
+            counters,
+            events,
+            inbox,
+            stop,
+        })
     }
 
     /// Makes a job of each claimed record. Its lease is extended from now on.
@@ -86,11 +101,23 @@ impl Settler {
                 Ok(envelope) => (envelope, None),
                 Err(problem) => (Envelope::default(), Some(Box::new(problem))),
             };
-            let is_series = matches!(envelope.model, Model::Recurring(_)) && !progress.detached;
+            let sequel = match envelope.model {
+                Model::Segmented(_) if !progress.detached => Sequel::Segments,
+                Model::Recurring(_) if !progress.detached => Sequel::Occurrences,
+                _ => Sequel::Nothing,
+            };
             let terms = (has_limits || record.grouping.is_some())
                 .then(|| Box::new(Terms { group: record.group().cloned(), ..Terms::default() }));
-            let lease = Arc::new(Lease::new(record.id, token, is_series, terms, lease_end));
+            let lease = Arc::new(Lease::new(
+                (record.id, record.stamp, record.revision),
+                token,
+                sequel,
+                terms,
+                lease_end,
+            ));
             Job {
+                expiry: expiry(&envelope, &progress, record.due, &self.policy),
+                started: None,
                 body_len: record.body.len(),
                 body: if envelope.model == Model::Everywhere { record.body } else { Bytes::new() },
                 envelope,
@@ -146,11 +173,13 @@ impl Settler {
     }
 
     fn decide(&self, model: &Model, attempt: Attempt) -> Decision {
-        let (Self { client, node, policy, .. }, Attempt { progress, due, claimed_at, has_group, ending }) =
-            (self, attempt);
+        let Self { client, origin, policy, .. } = self;
+        let Attempt { progress, due, claimed_at, has_group, expiry, ending } = attempt;
         // The usual ending needs no time, and reading the clock takes a lock that all handlers share.
-        let now = if ending == Ending::Done { claimed_at } else { client.clock.now().unwrap_or_default() };
-        let case = Case { model, progress, due, claimed_at, now, node, policy, has_group };
+        let needs_no_time = ending == Ending::Done && !progress.triggers.is_pending;
+        let now = if needs_no_time { claimed_at } else { client.clock.now().unwrap_or_default() };
+        let case =
+            Case { model, progress, due, claimed_at, now, node: origin.node.id(), policy, has_group, expiry };
         decide(case, ending, || client.entropy.fraction())
     }
 }
@@ -170,6 +199,9 @@ pub(in crate::worker) struct Job {
     pub claimed_at: Timestamp,
     /// Its last holder vanished, so it is late already.
     pub lost_a_holder: bool,
+    expiry: Option<Timestamp>,
+    /// When its handler started, if the worker tells events.
+    started: Option<Timestamp>,
     body_len: usize,
     resources: Resources,
 }
@@ -198,8 +230,33 @@ impl Job {
         self.progress.origin.as_ref().unwrap_or(&self.resources.lease.id)
     }
 
-    pub(in crate::worker) fn lease(&self) -> Arc<dyn LeaseWatch> {
-        self.resources.lease.clone()
+    /// What a handler that starts now is told.
+    pub(in crate::worker) fn meta(&self) -> Meta {
+        self.meta_at(self.now())
+    }
+
+    fn now(&self) -> Timestamp {
+        self.resources.settler.client.clock.now().unwrap_or_default().max(self.claimed_at)
+    }
+
+    fn meta_at(&self, started: Timestamp) -> Meta {
+        Meta {
+            origin: self.resources.settler.origin.clone(),
+            lease: Some(self.resources.lease.clone()),
+            id: self.id().clone(),
+            headers: self.envelope.headers.clone(),
+            grouping: self.grouping.clone(),
+            due: self.due,
+            planned: self.progress.planned.unwrap_or(self.due),
+            started,
+            attempt: self.progress.attempt(),
+            renewals: self.progress.renewals,
+            segment: self.envelope.model.segment(self.progress.segment),
+        }
+    }
+
+    pub(in crate::worker) fn has_expired_by(&self, time: Timestamp) -> bool {
+        self.expiry.is_some_and(|expiry| time > expiry)
     }
 
     pub(in crate::worker) fn is_lease_lost(&self) -> bool {
@@ -218,6 +275,7 @@ impl Job {
     /// Uses its slot for a handler, which counts against the route's quota.
     pub(in crate::worker) fn start(&mut self) {
         self.resources.slot = Slot::Started;
+        self.started = self.resources.settler.events.as_ref().map(|_| self.now());
     }
 
     /// Keeps an earlier stage's `guard` until the store has answered.
@@ -241,20 +299,32 @@ impl Job {
         let (sender, confirmation) = oneshot::channel();
         let action = Action::Assign { node, lease, state: encode_state(&self.progress) };
         let settlement = self.resources.lease.settlement(action).with_hand_off(true);
-        let if_redefined = self.resources.lease.is_series.then(|| Box::new(self.attempt(Ending::HandedBack)));
-        self.submit(settlement, effect, None, if_redefined, Some(sender));
+        let if_redefined =
+            self.resources.lease.is_series().then(|| Box::new(self.attempt(Ending::HandedBack)));
+        let released = self.resources.lease.release();
+        self.submit(
+            settlement,
+            released,
+            Report { effect, details: None, event: None },
+            if_redefined,
+            Some(sender),
+        );
         confirmation
     }
 
     fn settle_for(self, ending: Ending, confirm: Option<oneshot::Sender<Result<()>>>) {
         let Resources { settler, lease, slot, .. } = &self.resources;
-        let mut attempt = self.attempt(ending);
+        let released = lease.release();
+        let mut attempt = self.attempt(if released.was_acked { ending.without_a_commit() } else { ending });
+        let mut event = settler.events.as_ref().map(|_| self.event(&attempt.ending));
         let throttle = attempt.throttle_for_store(settler, self.id());
-        let if_redefined = lease.is_series.then(|| Box::new(attempt.clone()));
+        let if_redefined = lease.is_series().then(|| Box::new(attempt.clone()));
         let ran_main_handler = *slot == Slot::Started
             && self.progress.given_up.is_none()
-            && !matches!(attempt.ending, Ending::Undecodable(_));
-        let Decision { effect, next, park } = settler.decide(&self.envelope.model, attempt);
+            && !matches!(attempt.ending, Ending::Undecodable(_) | Ending::Expired);
+        let Decision { effect, next, park, reason } = settler.decide(&self.envelope.model, attempt);
+        event.take_if(|_| self.started.is_none() && reason.is_none() && effect != Effect::Undecodable);
+        event.iter_mut().for_each(|event| event.reason = reason);
         let mut settlement = lease.settlement(match &next {
             Some((due, progress)) => Action::Wait { due: *due, state: encode_state(progress) },
             None => Action::Remove,
@@ -267,7 +337,19 @@ impl Job {
         let park = park.map(|copy| Progress { origin: Some(self.id().clone()), ..copy });
         settlement.park = park.as_ref().map(|copy| self.parked_copy(copy));
         let details = park.or(next.filter(|_| effect != Effect::Done).map(|(_, progress)| progress));
-        self.submit(settlement, effect, details.map(Box::new), if_redefined, confirm);
+        let report = Report { effect, details: details.map(Box::new), event };
+        self.submit(settlement, released, report, if_redefined, confirm);
+    }
+
+    /// It is unconfirmed until the store has answered.
+    fn event(&self, ending: &Ending) -> Box<Event> {
+        let now = self.now();
+        let started = self.started.unwrap_or(now);
+        Box::new(Event {
+            error: ending.error().map(String::from),
+            duration: now.since(started),
+            ..Event::new(Meta { lease: None, ..self.meta_at(started) }, DeliveryOutcome::Unconfirmed)
+        })
     }
 
     /// Whether its claim may have collected an assignment. Its share of the rates was then spent by an earlier claim,
@@ -283,6 +365,7 @@ impl Job {
             due: self.due,
             claimed_at: self.claimed_at,
             has_group,
+            expiry: self.expiry,
             ending,
         }
     }
@@ -290,7 +373,7 @@ impl Job {
     /// A series keeps only its latest failure, so its key is always the same.
     fn parked_copy(&self, copy: &Progress) -> ParkedCopy {
         let entropy = &self.resources.settler.client.entropy;
-        let key = match self.resources.lease.is_series {
+        let key = match self.resources.lease.is_series() {
             true => Id::trusted(&format!("series-{:016x}", stable_hash(&[self.id().as_str()]))),
             false => entropy.id(),
         };
@@ -300,19 +383,18 @@ impl Job {
     fn submit(
         self,
         settlement: Settlement,
-        effect: Effect,
-        details: Option<Box<Progress>>,
+        released: Released,
+        report: Report,
         if_redefined: Option<Box<Attempt>>,
         confirm: Option<oneshot::Sender<Result<()>>>,
     ) {
         let Self { mut resources, body_len, .. } = self;
         let settler = resources.settler.clone();
-        if resources.lease.was_told() {
+        if released.was_told {
             settler.leases.note_loss(&resources.lease);
         }
-        let lease_end = resources.lease.release();
         let next_due = if let Action::Wait { due, .. } = settlement.action { Some(due) } else { None };
-        let can_wait = (effect, next_due) == (Effect::Done, None)
+        let can_wait = (report.effect, next_due) == (Effect::Done, None)
             && settlement.terms.is_none()
             && confirm.is_none()
             && resources.guard.is_none()
@@ -321,17 +403,9 @@ impl Job {
         let stored_bytes = body_len * (1 + usize::from(settlement.park.is_some() && next_due.is_some()));
         let (slot, round) = (std::mem::replace(&mut resources.slot, Slot::None), resources.round.take());
 
-        let pending = PendingResult {
-            resources,
-            effect,
-            next_due,
-            can_wait,
-            stored_bytes,
-            details,
-            if_redefined,
-            confirm,
-        };
-        settler.results.submit(settlement, pending, lease_end);
+        let pending =
+            PendingResult { resources, report, next_due, can_wait, stored_bytes, if_redefined, confirm };
+        settler.results.submit(settlement, pending, released.end);
         settler.slots.release(slot);
         drop(round);
     }
@@ -344,6 +418,7 @@ struct Attempt {
     due: Timestamp,
     claimed_at: Timestamp,
     has_group: bool,
+    expiry: Option<Timestamp>,
     ending: Ending,
 }
 
@@ -364,13 +439,14 @@ impl Attempt {
     }
 
     /// What it means for the series as that is now.
-    fn decide_again(&self, settler: &Settler, model: &Model) -> Option<Change> {
+    fn decide_again(&self, settler: &Settler, model: &Model, triggers: Triggers) -> Option<Change> {
         let mut attempt = self.clone();
+        attempt.progress.triggers = triggers;
         // A stale settlement throttles nothing, so the occurrence itself must wait.
         if let Ending::Throttled(Throttle::Group(delay) | Throttle::Topic(delay)) = self.ending {
             (attempt.ending, attempt.has_group) = (Ending::Throttled(Throttle::Group(delay)), false);
         }
-        let Decision { effect, next, park } = settler.decide(model, attempt);
+        let Decision { effect, next, park, .. } = settler.decide(model, attempt);
         let Some(mut failed) = park else {
             return next.map(|(due, progress)| Change {
                 due,
@@ -379,41 +455,45 @@ impl Attempt {
             });
         };
         // Only a lease can park. This has whoever claims it next do so, without a final handler.
-        failed.detached = false;
+        (failed.detached, failed.triggers) = (false, triggers);
         failed.given_up.iter_mut().for_each(|given_up| given_up.vanished = FINAL_DELIVERIES);
         Some(Change { due: When::At(self.due), progress: failed, is_same_delivery: true })
     }
 }
 
+/// What to count, log and tell if a settlement applies.
+struct Report {
+    effect: Effect,
+    /// What to log, for anything but plain success.
+    details: Option<Box<Progress>>,
+    event: Option<Box<Event>>,
+}
+
 /// A job whose settlement awaits the store's answer.
 struct PendingResult {
     resources: Resources,
-    effect: Effect,
+    report: Report,
     next_due: Option<When>,
     /// It is a plain acknowledgement that nothing awaits, on a route whose leases are long enough.
     can_wait: bool,
     stored_bytes: usize,
-    /// What to log, for anything but plain success.
-    details: Option<Box<Progress>>,
     if_redefined: Option<Box<Attempt>>,
     confirm: Option<oneshot::Sender<Result<()>>>,
 }
 
 impl Waiter<Settlement> for PendingResult {
-    fn finish(mut self, result: Result<Answered<Settled>, StoreError>) {
-        match (result, self.if_redefined.take()) {
-            (Ok(Answered { answer: Settled::Stale, repeated }), Some(occurrence)) => {
+    fn finish(self, result: Result<Answered<Settled>, StoreError>) {
+        match result {
+            Ok(Answered { answer: Settled::Stale, repeated })
+                if self.if_redefined.is_some() || self.resources.lease.transaction().is_some() =>
+            {
                 tokio::spawn(async move {
-                    let Resources { settler, lease, .. } = &self.resources;
-                    let decide = |model: &Model, _| occurrence.decide_again(settler, model);
-                    let answer = settler.series.change(&lease.id, lease.token, decide).await;
-                    if self.effect == Effect::HandedOff {
-                        (self.effect, self.next_due) = (Effect::Deferred, Some(When::At(occurrence.due)));
-                    }
-                    self.record(answer.map(|answer| Answered { answer, repeated }));
+                    let mut pending = self;
+                    let answer = pending.look_into_staleness().await;
+                    pending.record(answer.map(|answer| Answered { answer, repeated }));
                 });
             }
-            (result, _) => self.record(result),
+            result => self.record(result),
         }
     }
 
@@ -427,8 +507,33 @@ impl Waiter<Settlement> for PendingResult {
 }
 
 impl PendingResult {
-    fn record(self, result: Result<Answered<Settled>, StoreError>) {
-        let Settler { topic, leases, results, counters, .. } = &*self.resources.settler;
+    /// A stale answer is not a loss if the series was redefined, or if the handler's own acknowledgement committed.
+    async fn look_into_staleness(&mut self) -> Result<Settled, StoreError> {
+        let Resources { settler, lease, .. } = &self.resources;
+        if let Some(occurrence) = &self.if_redefined {
+            let decide =
+                |model: &Model, stored: Progress| occurrence.decide_again(settler, model, stored.triggers);
+            let answer = settler.series.change(&lease.id, lease.token, decide).await;
+            if self.report.effect == Effect::HandedOff {
+                (self.report.effect, self.next_due) = (Effect::Deferred, Some(When::At(occurrence.due)));
+            }
+            if answer? == Settled::Applied {
+                return Ok(Settled::Applied);
+            }
+        }
+        let Some(transaction) = lease.transaction() else { return Ok(Settled::Stale) };
+        if !settler.client.repeat("transaction", |_| transaction.has_committed()).await?.value {
+            return Ok(Settled::Stale);
+        }
+        (self.report.effect, self.report.details) = (Effect::Done, None);
+        self.report.event.iter_mut().for_each(|event| (event.error, event.reason) = (None, None));
+        // The next segment or occurrence may be due.
+        self.next_due = (lease.sequel != Sequel::Nothing).then_some(When::After(Duration::ZERO));
+        Ok(Settled::Applied)
+    }
+
+    fn record(mut self, result: Result<Answered<Settled>, StoreError>) {
+        let Settler { topic, leases, results, counters, events, .. } = &*self.resources.settler;
         let id = &self.resources.lease.id;
         match &result {
             Ok(_) => results.note_answer(),
@@ -455,6 +560,14 @@ impl PendingResult {
                 Err(error.into())
             }
         };
+        let outcome = match &result {
+            Ok(()) => DeliveryOutcome::of(self.report.effect),
+            Err(Error::LeaseLost) => Some(DeliveryOutcome::LeaseLost),
+            Err(_) => Some(DeliveryOutcome::Unconfirmed),
+        };
+        if let (Some(events), Some(event), Some(outcome)) = (events, self.report.event.take(), outcome) {
+            events.post(Event { outcome, reason: event.reason.filter(|_| result.is_ok()), ..*event });
+        }
         if let Some(confirm) = self.confirm {
             let _ = confirm.send(result);
         }
@@ -462,16 +575,16 @@ impl PendingResult {
 
     fn applied(&self) {
         let Settler { client, counters, inbox, stop, .. } = &*self.resources.settler;
-        counters.settled(self.effect);
-        if self.effect == Effect::HandedBack && stop.stopping.is_cancelled() {
+        counters.settled(self.report.effect);
+        if self.report.effect == Effect::HandedBack && stop.stopping.is_cancelled() {
             counters.handed_back_at_shutdown.add_one();
         }
         // A permit that comes free may let another message start at once.
         let freed_permit = self.resources.lease.terms.as_ref().map(|_| When::After(Duration::ZERO));
         if let Some((inbox, due)) = inbox.as_ref().zip(freed_permit.or(self.next_due)) {
             // What this worker passes on is for others to claim first.
-            let has_freed_permit =
-                freed_permit.is_some() && !matches!(self.effect, Effect::HandedBack | Effect::HandedOff);
+            let has_freed_permit = freed_permit.is_some()
+                && !matches!(self.report.effect, Effect::HandedBack | Effect::HandedOff);
             inbox.post(News {
                 has_freed_permit,
                 ..News::due_at(due.resolve(client.clock.now().unwrap_or_default()))
@@ -482,8 +595,8 @@ impl PendingResult {
 
     fn log(&self) {
         let (topic, id, outcome) =
-            (&self.resources.settler.topic, &self.resources.lease.id, self.effect.name());
-        let Some(progress) = self.details.as_deref() else {
+            (&self.resources.settler.topic, &self.resources.lease.id, self.report.effect.name());
+        let Some(progress) = self.report.details.as_deref() else {
             return tracing::debug!(%topic, %id, outcome, "settled");
         };
         // Errors are logged as `Debug`, which escapes what a terminal would obey.
@@ -493,7 +606,7 @@ impl PendingResult {
             if let When::After(delay) = due { Some(tracing::field::debug(delay)) } else { None }
         });
         let attempt = progress.attempt();
-        match self.effect {
+        match self.report.effect {
             Effect::Retried => {
                 tracing::warn!(%topic, %id, attempt = attempt - 1, error, delay, "handler failed; retrying")
             }

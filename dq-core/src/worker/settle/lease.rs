@@ -13,8 +13,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::series::{Change, RedefinedSeries};
 use crate::client::{Answered, Batcher, Client, Entry, Waiter};
-use crate::handler::LeaseWatch;
-use crate::store::{Action, Settled, Settlement, StoreError, Terms, Token, When};
+use crate::handler::{AckEnd, Holding, LeaseWatch};
+use crate::store::{
+    Action, Settled, Settlement, Stamp, StoreError, Terms, Token, Transaction, Version, When,
+};
 use crate::worker::counters::Counters;
 use crate::{Id, TopicName};
 
@@ -22,12 +24,30 @@ use crate::{Id, TopicName};
 pub(super) struct Lease {
     pub id: Id,
     pub token: Token,
-    /// `repeat` may replace a series under its holder, for whom a stale answer is then not the end.
-    pub is_series: bool,
+    stamp: Stamp,
+    revision: u32,
+    pub sequel: Sequel,
     /// What every settlement says of its permit, if it may have one.
     pub terms: Option<Box<Terms>>,
     state: Mutex<State>,
     on_loss: Notify,
+}
+
+/// What may follow a delivery under the same id.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sequel {
+    Nothing,
+    Segments,
+    /// `repeat` may replace a series under its holder, for whom a stale answer is then not the end.
+    Occurrences,
+}
+
+/// The handler has tried to [acknowledge in its transaction](crate::Meta::ack). A stale or busy record is then no sign
+/// of a loss, until the settlement shows what happened.
+#[derive(Default)]
+struct TransactionAck {
+    is_written: bool,
+    transaction: Option<Arc<dyn Transaction>>,
 }
 
 struct State {
@@ -36,6 +56,7 @@ struct State {
     extension: Extension,
     /// The handler has learnt of a loss, so it may have stopped half-way.
     was_told: bool,
+    ack: Option<Box<TransactionAck>>,
 }
 
 /// Whose the message is, as far as this worker knows.
@@ -58,14 +79,24 @@ enum Extension {
 
 impl Lease {
     pub(super) fn new(
-        id: Id,
+        (id, stamp, revision): (Id, Stamp, u32),
         token: Token,
-        is_series: bool,
+        sequel: Sequel,
         terms: Option<Box<Terms>>,
         end: Instant,
     ) -> Self {
-        let state = State { status: Status::Held, end, extension: Extension::Wanted, was_told: false };
-        Self { id, token, is_series, terms, state: Mutex::new(state), on_loss: Notify::new() }
+        let state =
+            State { status: Status::Held, end, extension: Extension::Wanted, was_told: false, ack: None };
+        Self { id, token, stamp, revision, sequel, terms, state: Mutex::new(state), on_loss: Notify::new() }
+    }
+
+    pub(super) fn is_series(&self) -> bool {
+        self.sequel == Sequel::Occurrences
+    }
+
+    /// Where the handler's acknowledgement was written, if it was.
+    pub(super) fn transaction(&self) -> Option<Arc<dyn Transaction>> {
+        self.state.lock().ack.as_ref()?.transaction.clone()
     }
 
     pub(super) fn settlement(&self, action: Action) -> Settlement {
@@ -80,23 +111,31 @@ impl Lease {
         self.state.lock().was_told
     }
 
-    /// Stops extending it, and gives its end.
-    pub(super) fn release(&self) -> Instant {
+    /// Stops extending it. The handler can no longer acknowledge in a transaction.
+    pub(super) fn release(&self) -> Released {
         let mut state = self.state.lock();
         state.extension = Extension::NoMore;
         if state.status == Status::Held {
             state.status = Status::Settled;
         }
-        state.end
+        Released { end: state.end, was_told: state.was_told, was_acked: state.ack.is_some() }
     }
+}
+
+/// A lease as it was when its delivery ended.
+#[derive(Clone, Copy)]
+pub(super) struct Released {
+    pub end: Instant,
+    pub was_told: bool,
+    /// The handler tried to acknowledge in a transaction.
+    pub was_acked: bool,
 }
 
 impl State {
     /// Reads the clock too, since a handler that blocks its thread may keep the task that notes losses from running.
     fn is_lost(&self) -> bool {
-        self.was_told
-            || self.status == Status::Lost
-            || (self.status == Status::Held && Instant::now() >= self.end)
+        let has_run_out = || self.status == Status::Held && Instant::now() >= self.end;
+        self.was_told || (self.ack.is_none() && (self.status == Status::Lost || has_run_out()))
     }
 }
 
@@ -115,6 +154,31 @@ impl LeaseWatch for Lease {
                 self.tell_if_lost();
             }
         })
+    }
+
+    fn begin_ack(&self) -> Option<Holding> {
+        let mut state = self.state.lock();
+        state.was_told = state.is_lost();
+        if state.was_told || state.status != Status::Held {
+            return None;
+        }
+        state.ack.get_or_insert_default();
+        let version = Version::new(self.stamp, self.revision, Some(self.token));
+        Some(Holding { id: self.id.clone(), version, has_more: self.sequel != Sequel::Nothing })
+    }
+
+    fn end_ack(&self, end: AckEnd) {
+        let mut state = self.state.lock();
+        let ack = state.ack.get_or_insert_default();
+        match end {
+            AckEnd::Written(transaction) => **ack = TransactionAck { is_written: true, transaction },
+            // An earlier acknowledgement may be why.
+            AckEnd::Stale if ack.is_written => {}
+            AckEnd::Stale => {
+                state.was_told = true;
+                self.on_loss.notify_waiters();
+            }
+        }
     }
 }
 
@@ -169,6 +233,12 @@ impl Leases {
             list.clear_out();
         }
         list.leases.extend(leases);
+    }
+
+    fn note_loss_unless_acked(&self, lease: &Lease) {
+        if lease.state.lock().ack.is_none() {
+            self.note_loss(lease);
+        }
     }
 
     /// Signals the handler, and reports the loss once.
@@ -230,7 +300,7 @@ impl Leases {
             if now < end {
                 first_end = first_end.min(end);
             } else if status == Status::Held {
-                self.note_loss(&lease);
+                self.note_loss_unless_acked(&lease);
             }
             if is_old {
                 let request = lease.settlement(Action::Extend { lease: self.length });
@@ -253,7 +323,8 @@ impl Waiter<Settlement> for PendingExtension {
     fn finish(self, result: Result<Answered<Settled>, StoreError>) {
         let answer = result.ok().map(|answered| answered.answer);
         let is_wanted = self.lease.state.lock().extension != Extension::NoMore;
-        if matches!(answer, Some(Settled::Stale | Settled::PermitOnly)) && self.lease.is_series && is_wanted {
+        if matches!(answer, Some(Settled::Stale | Settled::PermitOnly)) && self.lease.is_series() && is_wanted
+        {
             tokio::spawn(async move {
                 let Self { leases, lease, .. } = &self;
                 let postpone = |_: &_, progress| {
@@ -282,12 +353,12 @@ impl PendingExtension {
                 // It counts against its limits until its handler ends.
                 (state.end, state.extension) = (self.sent + self.leases.length, Extension::Wanted);
                 drop(state);
-                self.leases.note_loss(&self.lease);
+                self.leases.note_loss_unless_acked(&self.lease);
             }
             (_, Some(Settled::Stale)) => {
                 state.extension = Extension::NoMore;
                 drop(state);
-                self.leases.note_loss(&self.lease);
+                self.leases.note_loss_unless_acked(&self.lease);
             }
             (_, Some(Settled::Busy) | None) => state.extension = Extension::Wanted,
         }

@@ -1,0 +1,197 @@
+//! A series' start, end and jitter, and triggers.
+
+use std::collections::BTreeSet;
+
+use crate::rig::*;
+
+const EVERY_MINUTE: [&str; 2] = ["@every 1m", "* * * * *"];
+
+fn series(rig: &Rig, schedule: &str, payload: &str) -> RepeatBuilder {
+    rig.queue.repeat(&JOBS, "series", schedule.parse().unwrap(), &payload.to_owned())
+}
+
+fn at(seconds: u64) -> SystemTime {
+    start_time() + secs(seconds)
+}
+
+fn seconds(rig: &Rig) -> Vec<u64> {
+    rig.each(|run| run.at / 1000)
+}
+
+async fn trigger_at(rig: &Rig, second: u64) -> Triggered {
+    rig.until(second * 1000).await;
+    rig.queue.trigger(&JOBS, "series").await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn occurrences_lie_between_the_start_and_the_end() {
+    for (schedule, starting, until, expected) in [
+        ("* * * * *", 120, 240, &[120, 180, 240][..]),
+        ("* * * * *", 121, 239, &[180]),
+        ("@every 1m", 130, 250, &[130, 190, 250]),
+        ("@every 1m", 5, 190, &[65, 125, 185]),
+    ] {
+        let rig = Rig::new();
+        let _worker = rig.start(rig.route()).await;
+        rig.until(10_000).await;
+        for outcome in [Sent::Created, Sent::Kept] {
+            let receipt =
+                series(&rig, schedule, "job").starting(at(starting)).until(at(until)).await.unwrap();
+            assert_eq!((receipt.outcome, receipt.due), (outcome, at(expected[0])));
+        }
+        let stored = rig.get("series").await.unwrap();
+        assert_eq!((stored.starting(), stored.until()), (Some(at(starting)), Some(at(until))));
+        rig.until(600_000).await;
+        assert_eq!(seconds(&rig), expected);
+        rig.assert_empty().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_series_with_no_occurrence_left_is_not_stored() {
+    let rig = Rig::new();
+    rig.until(10_000).await;
+    for until in [at(5), at(59)] {
+        let receipt = series(&rig, "* * * * *", "job").until(until).await.unwrap();
+        assert_eq!((receipt.outcome, receipt.due), (Sent::Past, until));
+    }
+    series(&rig, "* * * * *", "job").await.unwrap();
+    assert_eq!(series(&rig, "* * * * *", "job").until(at(5)).await.unwrap().outcome, Sent::PastAndRemoved);
+    rig.assert_empty().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_end_that_has_passed_spares_an_overdue_occurrence() {
+    let rig = Rig::new();
+    series(&rig, "* * * * *", "job").await.unwrap();
+    rig.until(70_000).await;
+    assert_eq!(series(&rig, "* * * * *", "job").until(at(65)).await.unwrap().outcome, Sent::Replaced);
+    rig.start(rig.route()).await.idle().await;
+    assert_eq!(seconds(&rig), [70]);
+    rig.assert_empty().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn jitter_is_fixed_for_each_name() {
+    for schedule in EVERY_MINUTE {
+        let rig = Rig::new();
+        let _worker = rig.start(rig.route()).await;
+        let register =
+            |name: &str| rig.queue.repeat(&JOBS, name, schedule.parse().unwrap(), &name.to_owned());
+        let names = Vec::from_iter((0..20).map(|n| format!("user-{n}")));
+        for (name, outcome) in names.iter().flat_map(|name| [(name, Sent::Created), (name, Sent::Kept)]) {
+            assert_eq!(register(name).jitter(secs(30)).await.unwrap().outcome, outcome);
+        }
+        rig.until(215_000).await;
+        let mut offsets = BTreeSet::new();
+        for times in names.iter().map(|name| rig.times_of(name)) {
+            let offset = times[0] % 60_000;
+            assert!(
+                offset < 30_000 && times.ends_with(&[60_000, 120_000, 180_000].map(|tick| tick + offset)),
+                "{times:?}"
+            );
+            offsets.insert(offset);
+        }
+        assert_eq!(offsets.len(), 20);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_bounds_are_refused_by_name() {
+    let rig = Rig::new();
+    assert_says(series(&rig, "@daily", "job").starting(at(9)).until(at(8)).await, &["until", "starting"]);
+    assert_says(series(&rig, "@daily", "job").jitter(Duration::MAX).await, &["jitter", "limit"]);
+    assert_says(series(&rig, "@daily", "job").starting(at(200 * 365 * 86_400)).await, &["no next time"]);
+    rig.assert_empty().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_runs_one_more_and_the_beat_is_kept() {
+    for schedule in EVERY_MINUTE {
+        let rig = Rig::new();
+        series(&rig, schedule, "job").await.unwrap();
+        assert_eq!([trigger_at(&rig, 10).await, trigger_at(&rig, 11).await], [Triggered::Now; 2]);
+        let _worker = rig.start(rig.route()).await;
+        trigger_at(&rig, 70).await;
+        rig.until(150_000).await;
+        assert_eq!(seconds(&rig), [11, 60, 70, 120]);
+        assert_eq!(rig.each(|run| run.meta.planned()), [10, 60, 70, 120].map(at));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn triggers_during_an_occurrence_collapse_into_one_after_it() {
+    for schedule in EVERY_MINUTE {
+        let rig = Rig::new();
+        let worker = rig.start(rig.route().lease(secs(3))).await;
+        series(&rig, schedule, "takes 15000").await.unwrap();
+        for second in [61, 62, 70, 80] {
+            assert_eq!(trigger_at(&rig, second).await, Triggered::Next);
+        }
+        rig.until(150_000).await;
+        assert_eq!((seconds(&rig), rig.attempts()), (vec![60, 75, 90, 120], vec![1; 4]));
+        assert_eq!(counts(&worker).lost_leases, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_outlasts_a_retry_a_parking_and_a_crash() {
+    for (payload, retries, trigger, expected) in
+        [("fail once", 3, 61, &[60, 63, 63, 66][..]), ("hang", 0, 61, &[60, 65])]
+    {
+        let rig = Rig::new();
+        let _worker = rig.start(rig.route().retries(retries).timeout(secs(5))).await;
+        series(&rig, "@every 1m", payload).await.unwrap();
+        assert_eq!(trigger_at(&rig, trigger).await, Triggered::Next);
+        rig.until(110_000).await;
+        assert_eq!((seconds(&rig), rig.get("series").await.unwrap().due()), (expected.to_vec(), at(120)));
+    }
+
+    let rig = Rig::new();
+    series(&rig, "@every 1m", "hang once").await.unwrap();
+    let doomed = rig.start_faulty(rig.route()).await;
+    trigger_at(&rig, 61).await;
+    kill(doomed);
+    let _worker = rig.start(rig.route()).await;
+    rig.until(100_000).await;
+    assert_eq!((seconds(&rig), rig.attempts()), (vec![60, 90, 90], vec![1, 2, 1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_triggered_series_may_be_redefined_moved_or_at_its_end() {
+    let rig = Rig::new();
+    let _worker = rig.start(rig.route()).await;
+    series(&rig, "@every 1m", "takes 5000").await.unwrap();
+    trigger_at(&rig, 10).await;
+    rig.until(12_000).await;
+    series(&rig, "@every 20s", "takes 5000").until(at(80)).await.unwrap();
+    rig.until(40_000).await;
+    rig.queue.reschedule(&JOBS, "series").at(at(60)).await.unwrap();
+    trigger_at(&rig, 41).await;
+    trigger_at(&rig, 73).await;
+    rig.until(200_000).await;
+    assert_eq!(seconds(&rig), [10, 32, 41, 60, 72, 77]);
+    rig.assert_empty().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_series_keeps_its_trigger_until_the_resume() {
+    let rig = Rig::new();
+    let _worker = rig.start(rig.route().ordered()).await;
+    series(&rig, "@every 1m", "job").group("user").await.unwrap();
+    rig.queue.pause_group(&JOBS, "user").await.unwrap();
+    trigger_at(&rig, 10).await;
+    rig.until(130_000).await;
+    rig.queue.resume_group(&JOBS, "user").await.unwrap();
+    rig.until(200_000).await;
+    assert_eq!(seconds(&rig), [130, 180]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_series_can_be_triggered() {
+    let rig = Rig::new();
+    assert_eq!(trigger_at(&rig, 0).await, Triggered::NotFound);
+    rig.send("series").after(DAY).await.unwrap();
+    assert_says(rig.queue.trigger(&JOBS, "series").await, &["not a series", "reschedule"]);
+    assert_eq!(rig.get("series").await.unwrap().due(), start_time() + DAY);
+}
