@@ -1,5 +1,7 @@
 //! A claimed message, from its claim until the store has answered its settlement.
 
+mod pending;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,22 +9,23 @@ use tokio::sync::futures::Notified;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use self::pending::{PendingResult, Report};
 use super::lease::{Lease, Leases, Released, Sequel};
 use super::results::Results;
 use super::series::{Change, RedefinedSeries};
-use crate::client::{Answered, Client, Waiter};
+use crate::client::Client;
 use crate::handler::Origin;
 use crate::hash::stable_hash;
 use crate::message::{Envelope, Model, Progress, Triggers};
 use crate::policy::{Case, Decision, Effect, Ending, FINAL_DELIVERIES, Policy, decide, expiry};
 use crate::store::{
-    Action, Bytes, Grouping, ParkedCopy, Record, Settled, Settlement, Stamp, StoreError, Terms, Throttle,
-    Timestamp, Token, When,
+    Action, Bytes, Grouping, ParkedCopy, Record, Settlement, Stamp, StoreError, Terms, Throttle, Timestamp,
+    Token, When,
 };
 use crate::wire::{self, Unreadable, encode_state};
 use crate::worker::counters::Counters;
 use crate::worker::events::Events;
-use crate::worker::inbox::{Inbox, News};
+use crate::worker::inbox::Inbox;
 use crate::worker::slots::{Reservation, RoundMember, Slot, Slots};
 use crate::worker::stop::Stop;
 use crate::{DeliveryOutcome, Error, Event, Id, Meta, NodeId, Result, TopicName};
@@ -458,166 +461,5 @@ impl Attempt {
         (failed.detached, failed.triggers) = (false, triggers);
         failed.given_up.iter_mut().for_each(|given_up| given_up.vanished = FINAL_DELIVERIES);
         Some(Change { due: When::At(self.due), progress: failed, is_same_delivery: true })
-    }
-}
-
-/// What to count, log and tell if a settlement applies.
-struct Report {
-    effect: Effect,
-    /// What to log, for anything but plain success.
-    details: Option<Box<Progress>>,
-    event: Option<Box<Event>>,
-}
-
-/// A job whose settlement awaits the store's answer.
-struct PendingResult {
-    resources: Resources,
-    report: Report,
-    next_due: Option<When>,
-    /// It is a plain acknowledgement that nothing awaits, on a route whose leases are long enough.
-    can_wait: bool,
-    stored_bytes: usize,
-    if_redefined: Option<Box<Attempt>>,
-    confirm: Option<oneshot::Sender<Result<()>>>,
-}
-
-impl Waiter<Settlement> for PendingResult {
-    fn finish(self, result: Result<Answered<Settled>, StoreError>) {
-        match result {
-            Ok(Answered { answer: Settled::Stale, repeated })
-                if self.if_redefined.is_some() || self.resources.lease.transaction().is_some() =>
-            {
-                tokio::spawn(async move {
-                    let mut pending = self;
-                    let answer = pending.look_into_staleness().await;
-                    pending.record(answer.map(|answer| Answered { answer, repeated }));
-                });
-            }
-            result => self.record(result),
-        }
-    }
-
-    fn can_wait(&self) -> bool {
-        self.can_wait
-    }
-
-    fn stored_bytes(&self) -> usize {
-        self.stored_bytes
-    }
-}
-
-impl PendingResult {
-    /// A stale answer is not a loss if the series was redefined, or if the handler's own acknowledgement committed.
-    async fn look_into_staleness(&mut self) -> Result<Settled, StoreError> {
-        let Resources { settler, lease, .. } = &self.resources;
-        if let Some(occurrence) = &self.if_redefined {
-            let decide =
-                |model: &Model, stored: Progress| occurrence.decide_again(settler, model, stored.triggers);
-            let answer = settler.series.change(&lease.id, lease.token, decide).await;
-            if self.report.effect == Effect::HandedOff {
-                (self.report.effect, self.next_due) = (Effect::Deferred, Some(When::At(occurrence.due)));
-            }
-            if answer? == Settled::Applied {
-                return Ok(Settled::Applied);
-            }
-        }
-        let Some(transaction) = lease.transaction() else { return Ok(Settled::Stale) };
-        if !settler.client.repeat("transaction", |_| transaction.has_committed()).await?.value {
-            return Ok(Settled::Stale);
-        }
-        (self.report.effect, self.report.details) = (Effect::Done, None);
-        self.report.event.iter_mut().for_each(|event| (event.error, event.reason) = (None, None));
-        // The next segment or occurrence may be due.
-        self.next_due = (lease.sequel != Sequel::Nothing).then_some(When::After(Duration::ZERO));
-        Ok(Settled::Applied)
-    }
-
-    fn record(mut self, result: Result<Answered<Settled>, StoreError>) {
-        let Settler { topic, leases, results, counters, events, .. } = &*self.resources.settler;
-        let id = &self.resources.lease.id;
-        match &result {
-            Ok(_) => results.note_answer(),
-            Err(error) => results.note_failure(error),
-        }
-        let result = match result {
-            Ok(Answered { answer: Settled::Applied, .. }) => {
-                self.applied();
-                Ok(())
-            }
-            Ok(Answered { repeated: true, .. }) => {
-                counters.unconfirmed.add_one();
-                tracing::debug!(%topic, %id, "settlement unconfirmed: the reply to its first attempt was lost");
-                let why = "unconfirmed: the store's first reply was lost, and the lease is gone";
-                Err(StoreError::interrupted(why).into())
-            }
-            Ok(_) => {
-                leases.note_loss(&self.resources.lease);
-                Err(Error::LeaseLost)
-            }
-            Err(error) => {
-                counters.unconfirmed.add_one();
-                tracing::debug!(%topic, %id, "settlement failed: the message is due again when its lease ends");
-                Err(error.into())
-            }
-        };
-        let outcome = match &result {
-            Ok(()) => DeliveryOutcome::of(self.report.effect),
-            Err(Error::LeaseLost) => Some(DeliveryOutcome::LeaseLost),
-            Err(_) => Some(DeliveryOutcome::Unconfirmed),
-        };
-        if let (Some(events), Some(event), Some(outcome)) = (events, self.report.event.take(), outcome) {
-            events.post(Event { outcome, reason: event.reason.filter(|_| result.is_ok()), ..*event });
-        }
-        if let Some(confirm) = self.confirm {
-            let _ = confirm.send(result);
-        }
-    }
-
-    fn applied(&self) {
-        let Settler { client, counters, inbox, stop, .. } = &*self.resources.settler;
-        counters.settled(self.report.effect);
-        if self.report.effect == Effect::HandedBack && stop.stopping.is_cancelled() {
-            counters.handed_back_at_shutdown.add_one();
-        }
-        // A permit that comes free may let another message start at once.
-        let freed_permit = self.resources.lease.terms.as_ref().map(|_| When::After(Duration::ZERO));
-        if let Some((inbox, due)) = inbox.as_ref().zip(freed_permit.or(self.next_due)) {
-            // What this worker passes on is for others to claim first.
-            let has_freed_permit = freed_permit.is_some()
-                && !matches!(self.report.effect, Effect::HandedBack | Effect::HandedOff);
-            inbox.post(News {
-                has_freed_permit,
-                ..News::due_at(due.resolve(client.clock.now().unwrap_or_default()))
-            });
-        }
-        self.log();
-    }
-
-    fn log(&self) {
-        let (topic, id, outcome) =
-            (&self.resources.settler.topic, &self.resources.lease.id, self.report.effect.name());
-        let Some(progress) = self.report.details.as_deref() else {
-            return tracing::debug!(%topic, %id, outcome, "settled");
-        };
-        // Errors are logged as `Debug`, which escapes what a terminal would obey.
-        let error = progress.last_error.as_deref().map(tracing::field::debug);
-        let reason = progress.given_up.map(|given_up| tracing::field::display(given_up.reason));
-        let delay = self.next_due.and_then(|due| {
-            if let When::After(delay) = due { Some(tracing::field::debug(delay)) } else { None }
-        });
-        let attempt = progress.attempt();
-        match self.report.effect {
-            Effect::Retried => {
-                tracing::warn!(%topic, %id, attempt = attempt - 1, error, delay, "handler failed; retrying")
-            }
-            Effect::GivenUp => {
-                tracing::warn!(%topic, %id, attempt, reason, error, "giving up; calling the final handler")
-            }
-            Effect::Parked => tracing::error!(%topic, %id, attempt, reason, error, "message parked"),
-            Effect::Undecodable => {
-                tracing::warn!(%topic, %id, error, delay, "cannot decode; left for a newer instance")
-            }
-            _ => tracing::debug!(%topic, %id, outcome, delay, "settled"),
-        }
     }
 }
