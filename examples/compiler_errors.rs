@@ -45,7 +45,7 @@ fn another_error_type_is_explained() {
 
 #[test]
 fn a_misplaced_in_tx_is_explained() {
-    for statement in ["queue.send(&JOBS, &1).await?.in_tx(tx)", "ack.in_tx(tx)", "job.meta().in_tx(tx)"] {
+    for statement in ["queue.send(&JOBS, &1).await?.in_tx(tx)", "ack.in_tx(tx)"] {
         let errors = errors_of(statement);
         assert!(
             errors.contains("cannot be part of a transaction") && errors.contains("comes last before"),

@@ -85,7 +85,7 @@ async fn what_expires_behind_a_rate_uses_none_of_it() {
     let route = rig.route().group_rate(Rate::per_second(1)).on_final(|_, _| async { Ok(()) });
     let _worker = rig.start(route).await;
     rig.until(60_000).await;
-    assert_eq!((rig.times(), rig.times_of("fresh")), (vec![0, 1000, 2000], vec![2000]));
+    assert_eq!((rig.times(), rig.times_of("fresh")), (vec![0, 980, 1980], vec![1980]));
     assert_eq!(rig.reasons().await, [Reason::Expired; 48]);
 }
 

@@ -197,7 +197,7 @@ async fn around_a_batch_it_runs_once_and_its_own_result_holds_for_all() {
         let (rig, notes) = (Rig::new(), Notes::default());
         let seen = notes.clone();
         let route =
-            JOBS.handle_batch(3, DAY, |_| async { Ok(vec![Ok(()), Err(anyhow!("bad row")), Ok(())]) });
+            JOBS.handle_batch(3, secs(60), |_| async { Ok(vec![Ok(()), Err(anyhow!("bad row")), Ok(())]) });
         let route = route.around(move |meta, next| async move {
             seen.add(format!("{} and {:?}", meta.id(), Vec::from_iter(next.others().iter().map(Meta::id))));
             let outcome = next.run().await?;
