@@ -39,6 +39,9 @@ enum Command {
     #[command(after_help = "Examples:
   dq send orders.expire '{\"order\":17}' --id 17 --after 30m
   dq send hooks paid --group endpoint-7
+  dq send login.code 271828 --expires-after 5m
+  dq send search.index 17 --id 17 --debounce 5s,1m
+  dq send cache.clear prices --everywhere
   dq send reports sales --id nightly --repeat 'CRON_TZ=Asia/Shanghai 0 3 * * *'")]
     Send(send::Send),
     /// Send a message for each line of a JSON Lines file
@@ -50,6 +53,7 @@ enum Command {
     #[command(after_help = "Examples:
   dq listen orders.expire --count 1 --json
   dq listen jobs --retries 5 --timeout 10m -- ./run-job
+  dq listen mail --retry-after 5s,1m,30m --expires-after 1h
   dq listen hooks --ordered --group-rate 5/s -- ./post")]
     Listen(listen::Listen),
     /// Count the messages of one topic, or of all
@@ -67,6 +71,9 @@ enum Command {
     /// Move a message's next delivery
     #[command(after_help = "Example:\n  dq reschedule orders.expire 17 --after 1h")]
     Reschedule(steer::Reschedule),
+    /// Run one more occurrence of a series: now, or after the present one
+    #[command(after_help = "Example:\n  dq trigger reports nightly")]
+    Trigger(steer::Trigger),
     /// List a topic's groups, with their counts and what blocks each
     #[command(after_help = "Example:\n  dq groups hooks")]
     Groups(groups::Groups),
@@ -90,7 +97,20 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  dq parked list jobs")]
     Parked(parked::Command),
     /// Show the next times of a schedule; needs no store
-    #[command(after_help = "Example:\n  dq cron 'CRON_TZ=Europe/Paris 30 9 * * MON-FRI' --count 3")]
+    #[command(after_help = "Examples:
+  dq cron 'CRON_TZ=Europe/Paris 30 9 * * MON-FRI' --count 3
+  dq cron '0 18 LW * *'
+
+The fields are [second] minute hour day-of-month month day-of-week.
+  any field     *, 5, 1-5, */15  any; a value; a range; a step
+                1,15             a list
+                22-2, FRI-MON    a range that goes round the field's end
+  day of month  L, L-2           the last day; two days before it
+                15W              the Monday to Friday nearest to the 15th
+                LW               the last Monday to Friday
+  day of week   FRIL, 5L         the month's last Friday
+                SAT#1, 6#1       the month's first Saturday, and so on to #5
+If both day fields are restricted, a day that matches either one counts.")]
     Cron(cron::Cron),
     /// Print the SQL that installs or upgrades a namespace in Postgres; needs no store
     #[command(
@@ -118,6 +138,7 @@ impl Cli {
             Command::Get(get) => get.run(target.resolve()?, format).await,
             Command::Cancel(cancel) => cancel.run(target.resolve()?, format).await,
             Command::Reschedule(reschedule) => reschedule.run(target.resolve()?, format).await,
+            Command::Trigger(trigger) => trigger.run(target.resolve()?, format).await,
             Command::Groups(groups) => groups.run(target.resolve()?, format).await,
             Command::Limit(limit) => limit.run(target.resolve()?, format).await,
             Command::Pause(switch) => switch.pause(target.resolve()?, format).await,

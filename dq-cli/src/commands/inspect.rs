@@ -6,7 +6,7 @@ use dq_core::{Headers, Id, Message, Node, Schedule, Status, TopicName};
 use serde::Serialize;
 
 use crate::connect::Setup;
-use crate::output::{self, Format, Grouping, Millis, Payload, Row, Table, as_text, text};
+use crate::output::{self, Format, Grouping, Millis, Payload, Row, Span, Table, as_text, text};
 
 #[derive(clap::Args)]
 pub(crate) struct List {
@@ -76,6 +76,10 @@ pub(super) struct Stored {
     pub segment: Option<usize>,
     segment_count: Option<usize>,
     repeat: Option<Schedule>,
+    starting_ms: Option<Millis>,
+    until_ms: Option<Millis>,
+    jitter_ms: Option<Span>,
+    expires_after_ms: Option<Span>,
     #[serde(flatten)]
     pub grouping: Grouping,
     headers: Headers,
@@ -96,6 +100,10 @@ impl Stored {
             segment: message.segment().map(|segment| segment.index),
             segment_count: message.segment().map(|segment| segment.count),
             repeat: message.schedule().cloned(),
+            starting_ms: message.starting().map(Millis),
+            until_ms: message.until().map(Millis),
+            jitter_ms: message.jitter().map(Span),
+            expires_after_ms: message.expires_after().map(Span),
             grouping: Grouping::new(message.group(), message.priority()),
             headers: message.headers().clone(),
         }
@@ -129,6 +137,10 @@ impl Live {
             segment,
             segment_count,
             repeat,
+            starting_ms,
+            until_ms,
+            jitter_ms,
+            expires_after_ms,
             grouping,
             headers,
             unreadable,
@@ -138,6 +150,7 @@ impl Live {
             ("id", Some(id.to_string())),
             ("status", Some(self.status.to_string())),
             ("due", Some(due_ms.in_full(now))),
+            ("expires", expires_after_ms.map(|limit| format!("{limit} after its planned time"))),
             ("group", group),
             ("priority", priority),
             ("attempt", Some(attempt.to_string())),
@@ -146,6 +159,9 @@ impl Live {
                 segment.zip(segment_count).map(|(index, count)| format!("{index} (from 0) of {count}")),
             ),
             ("repeat", repeat.map(|schedule| schedule.to_string())),
+            ("starting", starting_ms.map(|time| time.in_full(now))),
+            ("until", until_ms.map(|time| time.in_full(now))),
+            ("jitter", jitter_ms.map(|most| format!("below {most}"))),
             ("headers", (!headers.is_empty()).then(|| text::pairs(headers.iter()))),
             ("last error", self.error),
             ("unreadable", unreadable),

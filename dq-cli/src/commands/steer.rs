@@ -1,10 +1,10 @@
-//! `dq cancel`, `dq reschedule`, `dq pause` and `dq resume`.
+//! `dq cancel`, `dq reschedule`, `dq trigger`, `dq pause` and `dq resume`.
 
 use std::time::SystemTime;
 
 use anyhow::bail;
 use clap::ArgGroup;
-use dq_core::{Cancelled, Group, Rescheduled, TopicName};
+use dq_core::{Cancelled, Group, Id, Rescheduled, TopicName, Triggered};
 use serde_json::json;
 
 use super::inspect::Get;
@@ -56,6 +56,27 @@ impl Reschedule {
         };
         let object = json!({ "id": id, "outcome": "moved", "due_ms": due });
         Ok(format.report(&object, format_args!("moved {id}, due {}", due.in_full(SystemTime::now())))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Trigger {
+    /// The series' topic
+    topic: TopicName,
+    /// The --id that it was sent with
+    #[arg(allow_negative_numbers = true)]
+    id: Id,
+}
+
+impl Trigger {
+    pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
+        let Self { topic, id } = self;
+        let (outcome, when) = match setup.open().await?.trigger(&topic, &id).await? {
+            Triggered::NotFound => bail!("series {id:?} was not found in {topic:?}"),
+            Triggered::Now => ("now", "due now"),
+            _ => ("next", "to run after its present occurrence"),
+        };
+        Ok(format.report(&json!({ "id": id, "outcome": outcome }), format_args!("triggered {id}, {when}"))?)
     }
 }
 

@@ -1,12 +1,14 @@
 //! Reading user input: times, limits, text files and variables.
 
 mod config;
+mod durations;
 mod time;
 
 use std::env::{self, VarError};
 use std::io::Read;
 
 pub(crate) use self::config::Config;
+pub(crate) use self::durations::{Debounce, RetryAfter, parse_expiry};
 pub(crate) use self::time::{Due, parse_time};
 use crate::exit::Misuse;
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 pub(crate) use self::log::Log;
 pub(crate) use self::table::{Row, Table};
-pub(crate) use self::values::{Grouping, Millis, Payload, as_text};
+pub(crate) use self::values::{Grouping, Millis, Payload, Span, as_text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {

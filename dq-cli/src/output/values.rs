@@ -1,4 +1,4 @@
-//! How times, payloads, groups and priorities are shown.
+//! How times, durations, payloads, groups and priorities are shown.
 
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -65,6 +65,22 @@ impl Display for Millis {
             // jiff's range ends a day before dq's.
             Err(_) => write!(f, "{}", self.since_1970()),
         }
+    }
+}
+
+/// A duration: milliseconds in JSON, and exact when displayed, such as `1h 30m`.
+#[derive(Clone, Copy)]
+pub(crate) struct Span(pub Duration);
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_u64(self.0.as_millis().try_into().unwrap_or(u64::MAX))
+    }
+}
+
+impl Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#}", jiff::SignedDuration::try_from(self.0).unwrap_or(jiff::SignedDuration::MAX))
     }
 }
 

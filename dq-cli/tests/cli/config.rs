@@ -41,6 +41,23 @@ fn flags_beat_the_file_even_its_topics() {
 }
 
 #[test]
+fn a_topics_expiry_and_steps_are_read() {
+    for name in ["settings.toml", "settings.yaml"] {
+        let dq = Dq::at(dq_harness::redis_url());
+        dq.write(name, fixture(name).replace("from-the-file", &dq.namespace));
+        let now = dq.one("send orders.expire x --id fresh")["due_ms"].as_u64().unwrap();
+        dq.one(&format!("send orders.expire x --id stale --at {}", now - 2 * 3_600_000));
+        assert_eq!(
+            dq.one(&format!("listen orders.expire --count 1 --config {name} -- false"))["id"],
+            "fresh"
+        );
+        let retry = dq.one("list orders.expire");
+        assert!(retry["due_ms"].as_u64().unwrap() >= now + 4000, "{retry}");
+        assert_eq!(dq.counts("orders.expire")[3], 0);
+    }
+}
+
+#[test]
 fn an_empty_file_sets_nothing() {
     let dq = Dq::at(dq_harness::redis_url());
     for (name, text) in [("a.yaml", ""), ("b.yaml", "# nothing\n"), ("c.toml", "")] {
@@ -71,6 +88,10 @@ fn a_bad_file_is_refused_with_the_cause() {
         ("e.toml", "total_rate = \"5/s\"", "under `topics`"),
         ("f.yaml", "topics: { t: { group_rate: 5 } }", "needs a unit"),
         ("f.toml", "[topics.t]\ntotal_concurrency = 0", "total_concurrency"),
+        ("g.yaml", "expired: drop", "discard"),
+        ("g.toml", "expires_after = 30", "needs a unit"),
+        ("h.yaml", "retry_after: []", "empty"),
+        ("h.toml", "retry_after = [\"5s\", 30]", "needs a unit"),
         ("d.ini", "", ".toml"),
     ] {
         dq.write(name, text);

@@ -31,6 +31,7 @@ fn a_file_gives_the_same_messages_however_it_was_saved(dq: Dq) {
             ])
         );
         assert_eq!(column(&stored[..4], "due_ms"), json!([1, 2, 3, 4].map(|second| FAR_MS + 1000 * second)));
+        assert_eq!(column(&stored, "expires_after_ms"), json!([5_400_000, null, 250, null, null]));
         assert_eq!(stored[3]["headers"], json!({"tenant": "订单"}));
     }
 }
@@ -38,7 +39,7 @@ fn a_file_gives_the_same_messages_however_it_was_saved(dq: Dq) {
 fn bad_lines_are_named_and_the_rest_sent(dq: Dq) {
     dq.write("small.toml", "max_payload = 10");
     let endless = format!(r#"{{"payload":"{}"}}"#, "x".repeat(200_000));
-    let bad: [(&[u8], &str); 11] = [
+    let bad: [(&[u8], &str); 13] = [
         (br#"{"payload": "cut"#, "invalid JSON"),
         (br#"["a", "b"]"#, "it is not a JSON object"),
         (br#"{"id": 1}"#, "it has no `payload`"),
@@ -47,6 +48,8 @@ fn bad_lines_are_named_and_the_rest_sent(dq: Dq) {
         (br#"{"payload": 1, "at": "2030-01-01"}"#, "\"2030-01-01\" has no time zone"),
         (br#"{"payload": 1, "at": 0, "after": 0}"#, "it has both"),
         (br#"{"payload": 1, "id": true}"#, "`id` must be"),
+        (br#"{"payload": 1, "expires_after": 30}"#, "`expires_after`: invalid duration: 30 needs a unit"),
+        (br#"{"payload": 1, "expires_after": 0}"#, "`expires_after`: it is zero"),
         (br#"{"payload": "eleven bytes"}"#, "invalid payload"),
         (b"{\"payload\": \"caf\xe9\"}", "it is not UTF-8"),
         (endless.as_bytes(), "it is over"),
@@ -56,10 +59,10 @@ fn bad_lines_are_named_and_the_rest_sent(dq: Dq) {
 
     let ran = dq.feed("--json --config small.toml import t -", &file).exits(1);
     let ran = (3..).zip(bad).fold(ran, |ran, (number, (_, why))| ran.says(&format!("line {number}: {why}")));
-    let numbers: Vec<_> = (3..=13).collect();
-    assert_eq!(fields(&ran.objects()[0], "sent bad_lines last_line complete"), json!([2, numbers, 14, true]));
+    let numbers: Vec<_> = (3..=15).collect();
+    assert_eq!(fields(&ran.objects()[0], "sent bad_lines last_line complete"), json!([2, numbers, 16, true]));
     assert_eq!(dq.all("list t").len(), 2);
-    dq.feed("--config small.toml import t -", &file).exits(1).prints("sent 2; not sent: lines 3-13\n");
+    dq.feed("--config small.toml import t -", &file).exits(1).prints("sent 2; not sent: lines 3-15\n");
 }
 
 fn many_batches_are_sent_in_order_and_listed_whole(dq: Dq) {

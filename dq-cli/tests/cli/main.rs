@@ -2,8 +2,10 @@
 
 #![cfg(unix)]
 
+mod broadcasts;
 mod config;
 mod connecting;
+mod expiry;
 mod groups;
 mod import;
 mod listen;
@@ -11,4 +13,5 @@ mod messages;
 mod offline;
 mod parked;
 mod programs;
+mod series;
 mod support;

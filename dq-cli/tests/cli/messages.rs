@@ -8,6 +8,7 @@ on_both_stores!(
     a_message_is_sent_replaced_moved_and_cancelled,
     tables_are_aligned_and_times_relative,
     a_series_is_registered_once,
+    debounced_sends_wait_no_longer_than_their_maximum,
     a_paused_topic_gives_nothing_until_resumed,
     hostile_bytes_are_shown_inert_and_survive,
     what_is_unknown_is_empty,
@@ -64,6 +65,13 @@ fn a_series_is_registered_once(dq: Dq) {
     assert_eq!(dq.one("get t series")["repeat"], "@every 50ms");
 }
 
+fn debounced_sends_wait_no_longer_than_their_maximum(dq: Dq) {
+    let first = dq.one("send t first --id a --debounce 1h,3h")["due_ms"].as_u64().unwrap();
+    let last = dq.one("send t last --id a --debounce 3h,3h");
+    assert_eq!(fields(&last, "outcome due_ms"), json!(["replaced", first + 2 * 3_600_000]));
+    assert_eq!(fields(&dq.one("list t"), "payload status"), json!(["last", "waiting"]));
+}
+
 fn a_paused_topic_gives_nothing_until_resumed(dq: Dq) {
     assert_eq!(dq.one("pause t"), json!({"topic": "t", "paused": true}));
     dq.one("send t hello");
@@ -92,9 +100,14 @@ pub(crate) fn what_is_unknown_is_empty(dq: Dq) {
         assert!(dq.all(line).is_empty(), "{line}");
     }
     assert_eq!(dq.counts("t"), [0; 4]);
-    for line in
-        ["get t x", "cancel t x", "reschedule t x --after 1s", "parked replay t x", "parked discard t x"]
-    {
+    for line in [
+        "get t x",
+        "cancel t x",
+        "reschedule t x --after 1s",
+        "trigger t x",
+        "parked replay t x",
+        "parked discard t x",
+    ] {
         assert_eq!(dq.run(line).exits(1).says("not found").out, "");
     }
     assert_eq!(dq.one("parked replay t --all")["replayed"], 0);

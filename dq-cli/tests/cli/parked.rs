@@ -4,7 +4,11 @@ use serde_json::json;
 
 use crate::support::{Dq, column, fields, on_both_stores};
 
-on_both_stores!(a_durable_at_with_retries, parked_messages_go_one_by_one_or_all_at_once);
+on_both_stores!(
+    a_durable_at_with_retries,
+    retries_follow_their_steps,
+    parked_messages_go_one_by_one_or_all_at_once
+);
 
 /// As docs/command.md shows it.
 fn a_durable_at_with_retries(dq: Dq) {
@@ -28,6 +32,15 @@ fn a_durable_at_with_retries(dq: Dq) {
     assert_eq!(dq.one(&format!("parked replay jobs {key}"))["id"], "backup");
     assert_eq!(dq.one("listen jobs --count 1 -- sh")["attempt"], 1);
     assert_eq!((dq.read("notes.bak").as_str(), dq.counts("jobs")), ("precious", [0; 4]));
+}
+
+fn retries_follow_their_steps(dq: Dq) {
+    dq.one("send t x --id a");
+    let failed = dq.all("listen t --count 3 --retry-after 0s,10ms,100h -- false");
+    assert_eq!(column(&failed, "attempt"), json!([1, 2, 3]));
+    let delay = dq.one("get t a")["due_ms"].as_u64().unwrap() - failed[2]["due_ms"].as_u64().unwrap();
+    assert!((80..=100).contains(&(delay / 3_600_000)), "{delay} ms");
+    dq.run("listen t --count 0 --retry-after 0,5s").exits(0).says("one delay of 500ms");
 }
 
 fn parked_messages_go_one_by_one_or_all_at_once(dq: Dq) {

@@ -2,19 +2,21 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dq_core::{Priority, Queue, Raw, SendBuilder, Topic, parse_duration};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::input::{Due, parse_time};
+use crate::input::{Due, parse_expiry, parse_time};
 use crate::output::text::excerpt;
 
 pub(super) struct Line {
     payload: Vec<u8>,
     id: Option<String>,
     due: Due,
+    expires_after: Option<Duration>,
     group: Option<String>,
     priority: Priority,
     headers: BTreeMap<String, String>,
@@ -31,6 +33,7 @@ struct Fields<'a> {
     id: Option<&'a RawValue>,
     after: Option<&'a RawValue>,
     at: Option<&'a RawValue>,
+    expires_after: Option<&'a RawValue>,
     group: Option<&'a RawValue>,
     priority: Option<&'a RawValue>,
     headers: Option<BTreeMap<String, String>>,
@@ -73,6 +76,9 @@ impl Line {
             after: after.as_deref().map(parse_duration).transpose().map_err(|error| error.to_string())?,
             at: at.as_deref().map(parse_time).transpose()?,
         };
+        let expires_after = scalar("expires_after", fields.expires_after)?
+            .map(|text| parse_expiry(&text).map_err(|why| format!("`expires_after`: {why}")))
+            .transpose()?;
         let id = scalar("id", fields.id)?.map(Cow::into_owned);
         let group = scalar("group", fields.group)?.map(Cow::into_owned);
         let priority = match fields.priority {
@@ -81,13 +87,22 @@ impl Line {
                 .map_err(|error| excerpt(error.to_string().as_bytes(), 200))?,
             None => Priority::Normal,
         };
-        Ok(Some(Self { payload, id, due, group, priority, headers: fields.headers.unwrap_or_default() }))
+        Ok(Some(Self {
+            payload,
+            id,
+            due,
+            expires_after,
+            group,
+            priority,
+            headers: fields.headers.unwrap_or_default(),
+        }))
     }
 
     pub(super) fn into_send(self, queue: &Queue, topic: &Topic<Vec<u8>, Raw>) -> SendBuilder {
         let send =
             self.id.into_iter().fold(self.due.apply(queue.send(topic, &self.payload)), SendBuilder::id);
         let send = self.group.into_iter().fold(send.priority(self.priority), SendBuilder::group);
+        let send = self.expires_after.into_iter().fold(send, SendBuilder::expires_after);
         self.headers.into_iter().fold(send, |send, (name, value)| send.header(name, value))
     }
 }

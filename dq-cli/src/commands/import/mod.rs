@@ -26,8 +26,8 @@ const MOST_BAD_LINES: usize = 100;
 pub(crate) struct Import {
     /// The topic to send to
     topic: TopicName,
-    /// One object a line, with `payload` and optionally `id`, `after` or `at`, `group`, `priority` and `headers`.
-    /// Give - for standard input
+    /// One object a line, with `payload` and optionally `id`, `after` or `at`, `expires_after`, `group`, `priority`
+    /// and `headers`. Give - for standard input
     file: PathBuf,
 }
 

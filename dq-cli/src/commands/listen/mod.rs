@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use dq_core::{
-    Backoff, BalancerSetting, SchedulerSetting, Settings, ShutdownReport, TopicName, Worker, parse_duration,
+    BalancerSetting, Expired, SchedulerSetting, Settings, ShutdownReport, TopicName, Worker, parse_duration,
 };
 use futures::future::OptionFuture;
 
@@ -19,6 +20,7 @@ use self::child::Program;
 use self::handler::{Handler, Tally};
 use self::limits::LimitFlags;
 use crate::connect::Setup;
+use crate::input::RetryAfter;
 use crate::output::{Format, Log};
 use crate::signals::Signals;
 
@@ -44,9 +46,15 @@ pub(crate) struct Listen {
     /// How often a failed message is tried again before it is parked; segments need retry_segments [default: 3]
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
-    /// The delay before a retry [default: 3s]
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
-    retry_after: Option<Duration>,
+    /// The delay before a retry, or steps such as 5s,1m,1h, of which the last repeats [default: 3s]
+    #[arg(long, value_name = "DUR,..", value_parser = RetryAfter::parse)]
+    retry_after: Option<RetryAfter>,
+    /// Start no message more than this long after its planned time [default: 0, no limit]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
+    expires_after: Option<Duration>,
+    /// What becomes of a message that has expired [default: park]
+    #[arg(long, value_name = "HOW", value_parser = expired_parser())]
+    expired: Option<Expired>,
     /// When to take messages: precise, a period, or a cron expression [default: precise]
     #[arg(long, value_name = "EXPR")]
     scheduler: Option<SchedulerSetting>,
@@ -69,6 +77,9 @@ pub(crate) struct Listen {
 
 impl Listen {
     pub(crate) async fn run(self, mut setup: Setup, format: Format) -> anyhow::Result<()> {
+        if let Some(RetryAfter { doubt: Some(doubt), .. }) = &self.retry_after {
+            Log::line(doubt);
+        }
         let timeout = self.overrule(&mut setup.settings);
         let program = Program::find(&self.command, timeout)?;
         let declared = setup.settings.topics.get(&self.topic).and_then(limits::declared_by);
@@ -114,13 +125,20 @@ impl Listen {
         topic.concurrency = self.concurrency.or(topic.concurrency);
         topic.lease = self.lease.or(topic.lease);
         topic.retries = self.retries.or(topic.retries);
-        topic.retry_after = self.retry_after.map(Backoff::fixed).or(topic.retry_after.take());
+        topic.retry_after = self.retry_after.clone().map(|flag| flag.backoff).or(topic.retry_after.take());
+        topic.expires_after = self.expires_after.or(topic.expires_after);
+        topic.expired = self.expired.or(topic.expired);
         topic.scheduler = self.scheduler.clone().or(topic.scheduler.take());
         topic.balancer = self.balancer.clone().or(topic.balancer.take());
         self.limits.overrule(topic);
         let from_file = topic.timeout.replace(Duration::ZERO).or(settings.timeout);
         self.timeout.or(from_file).filter(|timeout| !timeout.is_zero())
     }
+}
+
+fn expired_parser() -> impl TypedValueParser<Value = Expired> {
+    PossibleValuesParser::new(["park", "discard"])
+        .map(|name| if name == "park" { Expired::Park } else { Expired::Discard })
 }
 
 /// Waits out the grace, unless a signal comes or only stranded deliveries are left.
