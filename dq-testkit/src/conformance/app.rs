@@ -82,6 +82,10 @@ impl App {
         self.queue.send(&ORDERS, &id.to_owned()).id(id)
     }
 
+    pub(super) async fn send_each(&self, ids: &[&str]) {
+        self.queue.send_all(ids.iter().map(|id| self.send(id))).await.into_result().unwrap();
+    }
+
     pub(super) fn route(&self) -> HandlerRoute<String> {
         let door = self.door.clone();
         ORDERS.handle(move |delivery| visit(door, delivery, None))
@@ -207,6 +211,17 @@ pub(super) async fn only_next(app: &App, id: &str) -> Visit {
     app.reach(visit.started + SOON).await;
     app.assert_no_visit().await;
     visit
+}
+
+pub(super) async fn start_with_events(worker: WorkerBuilder) -> (Worker, mpsc::UnboundedReceiver<Event>) {
+    let (tell, events) = mpsc::unbounded_channel();
+    (worker.on_event(move |event| drop(tell.send(event))).start().await.unwrap(), events)
+}
+
+/// What a handler, middleware or callback tells next.
+pub(super) async fn receive<T>(told: &mut mpsc::UnboundedReceiver<T>) -> T {
+    let next = timeout(PATIENCE, told.recv()).await.ok().flatten();
+    next.unwrap_or_else(|| panic!("waited in vain for a {}", std::any::type_name::<T>()))
 }
 
 pub(super) async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {

@@ -41,15 +41,21 @@ macro_rules! groups {
 }
 
 mod balancing;
+mod batches;
+mod bounds;
 mod broadcasts;
 mod calls;
 mod claim;
+mod debounce;
+mod events;
+mod expiry;
 mod grouped;
 mod hints;
 mod limits;
 mod lines;
 mod list;
 mod marks;
+mod middleware;
 mod model;
 mod next;
 mod nodes;
@@ -69,19 +75,26 @@ mod settle;
 mod stats;
 mod time;
 mod topics;
+mod triggers;
 mod turns;
 
 groups! {
     balancing => __balancing_tests,
+    batches => __batches_tests,
+    bounds => __bounds_tests,
     broadcasts => __broadcasts_tests,
     calls => __calls_tests,
     claim => __claim_tests,
+    debounce => __debounce_tests,
+    events => __events_tests,
+    expiry => __expiry_tests,
     grouped => __grouped_tests,
     hints => __hints_tests,
     limits => __limits_tests,
     lines => __lines_tests,
     list => __list_tests,
     marks => __marks_tests,
+    middleware => __middleware_tests,
     model => __model_tests,
     next => __next_tests,
     nodes => __nodes_tests,
@@ -101,5 +114,6 @@ groups! {
     stats => __stats_tests,
     time => __time_tests,
     topics => __topics_tests,
+    triggers => __triggers_tests,
     turns => __turns_tests,
 }
