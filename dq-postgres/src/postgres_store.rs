@@ -12,6 +12,7 @@ use dq_core::store::{
 use sqlx::PgPool;
 
 use crate::builder::{Durability, PostgresStoreBuilder};
+use crate::calls::transaction::TransactionId;
 use crate::calls::{
     Answer, GroupStatements, Query, Statements, bind_pass, claim, groups, put, records, remove, settle,
     topics, transaction,
@@ -155,8 +156,8 @@ impl PostgresStore {
         error
     }
 
-    pub(crate) async fn has_committed(&self, transaction_id: &str) -> Reply<bool> {
-        let query = transaction::status_query(&self.inner.schema, transaction_id);
+    pub(crate) async fn has_committed(&self, id: &TransactionId) -> Reply<Option<bool>> {
+        let query = transaction::status_query(&self.inner.schema, id);
         let row = self.inner.connections.run(Kind::Settle, Check::Skip, query, false).await?;
         transaction::read_status(&Answer::new(row)?)
     }

@@ -10,6 +10,7 @@ use dq_core::store::{
 };
 use sqlx::PgConnection;
 
+use crate::calls::transaction::TransactionId;
 use crate::calls::{Answer, Query, put, records, remove, transaction};
 use crate::error;
 use crate::postgres_store::PostgresStore;
@@ -53,8 +54,11 @@ pub trait InTransaction: WriteThrough + Sized {
     /// Does it as part of `tx`, so that it takes effect if and only if `tx` commits.
     ///
     /// `tx` must be on the store's database. A delay counts from this call, not from the commit. Like any other
-    /// statement, the call waits for another transaction that has written the same message, and its failure
-    /// aborts `tx`. It changes none of the transaction's settings.
+    /// statement, the call waits for another transaction that has written the same message, and an error from
+    /// the server aborts `tx`. It changes none of the transaction's settings.
+    ///
+    /// An ack's [`LeaseLost`](dq_core::Error::LeaseLost) leaves `tx` usable, so that a batch can go on with its other
+    /// deliveries. Committing that delivery's writes all the same would make them twice.
     ///
     /// On a queue whose store is not a [`PostgresStore`] it fails, and leaves `tx` alone.
     fn in_tx(self, tx: &mut PgConnection) -> impl Future<Output = Result<Self::Output>> + Send;
@@ -73,17 +77,17 @@ struct TransactionWriter<'a> {
     store: PostgresStore,
     tx: &'a mut PgConnection,
     /// Known once it has written.
-    id: Option<String>,
+    id: Option<TransactionId>,
 }
 
 struct WrittenTransaction {
     store: PostgresStore,
-    id: String,
+    id: TransactionId,
 }
 
 #[async_trait]
 impl Transaction for WrittenTransaction {
-    async fn has_committed(&self) -> Reply<bool> {
+    async fn has_committed(&self) -> Reply<Option<bool>> {
         self.store.has_committed(&self.id).await
     }
 }

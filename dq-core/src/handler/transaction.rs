@@ -12,6 +12,7 @@
 //! | rolled back | applied | the message is retried |
 //! | committed | stale, and frees the permit | the worker asks about the transaction, and counts it as done |
 //! | rolled back, and another worker has the message | stale | the worker asks, and counts a lost lease |
+//! | ended, and the store has restarted since | stale | if the store cannot tell how, it counts as unconfirmed |
 
 use std::sync::Arc;
 

@@ -36,8 +36,8 @@ pub trait Writer: Send {
 /// The transaction that a [`Writer`] wrote in.
 #[async_trait]
 pub trait Transaction: Send + Sync {
-    /// Whether it has committed, as the store's own connections see it.
-    async fn has_committed(&self) -> Reply<bool>;
+    /// Whether it has committed, as the store's own connections see it. `None` if the store can no longer tell.
+    async fn has_committed(&self) -> Reply<Option<bool>>;
 }
 
 /// A change that can be carried out by a [`Writer`]. A backend builds its `in_tx` on this.

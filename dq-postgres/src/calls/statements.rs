@@ -3,6 +3,7 @@
 use dq_core::store::{Shelf, StoreError};
 use sqlx::SqlStr;
 
+use super::transaction::ID_COLUMNS;
 use crate::schema::Schema;
 
 /// Each statement answers with one row, whose first column is the server's time.
@@ -45,7 +46,7 @@ fn invoke(schema: &Schema, verb: &str, routine: &str, arguments: usize) -> SqlSt
 
 /// Also gives the transaction's id, unless it has written nothing.
 fn in_transaction(schema: &Schema, routine: &str, arguments: usize) -> SqlStr {
-    invoke(schema, "SELECT *, pg_current_xact_id_if_assigned()::text AS transaction FROM", routine, arguments)
+    invoke(schema, &format!("SELECT *, {ID_COLUMNS} FROM"), routine, arguments)
 }
 
 impl Statements {

@@ -74,7 +74,7 @@ impl Executor {
                     job.settle(ending);
                 }
                 Answer::Acked(acked) => Box::pin(executor.settle_for_ack(job, acked)).await,
-                Answer::Abandoned => executor.caller.counters.abandoned.add_one(),
+                Answer::Abandoned => job.abandon(),
             }
         };
         run.instrument(span)

@@ -218,6 +218,14 @@ struct Resources {
     settler: Arc<Settler>,
 }
 
+impl Resources {
+    /// Whether the handler's own acknowledgement has committed, if the store can tell.
+    async fn has_committed(&self) -> Result<Option<bool>, StoreError> {
+        let Some(transaction) = self.lease.transaction() else { return Ok(Some(false)) };
+        Ok(self.settler.client.repeat("transaction", |_| transaction.has_committed()).await?.value)
+    }
+}
+
 impl Drop for Resources {
     fn drop(&mut self) {
         self.lease.release();
@@ -295,6 +303,16 @@ impl Job {
         let (sender, confirmation) = oneshot::channel();
         self.settle_for(ending, Some(sender));
         confirmation
+    }
+
+    /// Leaves the message until its lease ends, unless its handler's own acknowledgement has committed.
+    pub(in crate::worker) fn abandon(self) {
+        tokio::spawn(async move {
+            match self.resources.has_committed().await {
+                Ok(Some(true)) => self.settle(Ending::Done),
+                _ => self.resources.settler.counters.abandoned.add_one(),
+            }
+        });
     }
 
     /// Has the store keep the message for `node`, for `lease`. Nothing is counted against it, even if that ends.

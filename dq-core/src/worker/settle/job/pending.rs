@@ -41,7 +41,10 @@ impl Waiter<Settlement> for PendingResult {
                 tokio::spawn(async move {
                     let mut pending = self;
                     let answer = pending.look_into_staleness().await;
-                    pending.record(answer.map(|answer| Answered { answer, repeated }));
+                    pending.record(answer.map(|answer| Answered {
+                        answer: answer.unwrap_or(Settled::Stale),
+                        repeated: repeated || answer.is_none(),
+                    }));
                 });
             }
             result => self.record(result),
@@ -59,7 +62,8 @@ impl Waiter<Settlement> for PendingResult {
 
 impl PendingResult {
     /// A stale answer is not a loss if the series was redefined, or if the handler's own acknowledgement committed.
-    async fn look_into_staleness(&mut self) -> Result<Settled, StoreError> {
+    /// `None` if that is in doubt, as it is after a lost reply.
+    async fn look_into_staleness(&mut self) -> Result<Option<Settled>, StoreError> {
         let Resources { settler, lease, .. } = &self.resources;
         if let Some(occurrence) = &self.if_redefined {
             let decide =
@@ -69,18 +73,18 @@ impl PendingResult {
                 (self.report.effect, self.next_due) = (Effect::Deferred, Some(When::At(occurrence.due)));
             }
             if answer? == Settled::Applied {
-                return Ok(Settled::Applied);
+                return Ok(Some(Settled::Applied));
             }
         }
-        let Some(transaction) = lease.transaction() else { return Ok(Settled::Stale) };
-        if !settler.client.repeat("transaction", |_| transaction.has_committed()).await?.value {
-            return Ok(Settled::Stale);
+        let has_committed = self.resources.has_committed().await?;
+        if has_committed != Some(true) {
+            return Ok(has_committed.map(|_| Settled::Stale));
         }
         (self.report.effect, self.report.details) = (Effect::Done, None);
         self.report.event.iter_mut().for_each(|event| (event.error, event.reason) = (None, None));
         // The next segment or occurrence may be due.
         self.next_due = (lease.sequel != Sequel::Nothing).then_some(When::After(Duration::ZERO));
-        Ok(Settled::Applied)
+        Ok(Some(Settled::Applied))
     }
 
     fn record(mut self, result: Result<Answered<Settled>, StoreError>) {
@@ -97,8 +101,9 @@ impl PendingResult {
             }
             Ok(Answered { repeated: true, .. }) => {
                 counters.unconfirmed.add_one();
-                tracing::debug!(%topic, %id, "settlement unconfirmed: the reply to its first attempt was lost");
-                let why = "unconfirmed: the store's first reply was lost, and the lease is gone";
+                tracing::debug!(%topic, %id, "settlement unconfirmed: a lost reply, or a restart");
+                let why =
+                    "unconfirmed: the store's first reply was lost or it restarted, and the lease is gone";
                 Err(StoreError::interrupted(why).into())
             }
             Ok(_) => {
