@@ -1,8 +1,10 @@
 //! `PostgresStore` against real servers.
 
+mod acks;
 mod connecting;
 mod cut_off;
 mod durability;
+mod edits;
 mod errors;
 mod groups;
 mod hints;
