@@ -3,6 +3,7 @@
 //! A test starts `test-worker` with a [`Plan`], writes [`Order`]s to its standard input and reads [`Event`]s from
 //! its standard output, each as one line of JSON. A message's [`Task`] says what its handler does.
 
+pub mod ledger;
 mod metered;
 mod protocol;
 

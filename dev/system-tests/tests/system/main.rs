@@ -1,4 +1,4 @@
-//! Real worker processes on real servers. Every test runs on Redis and on Postgres.
+//! Real worker processes on real servers. Every test but the ledger runs on Redis and on Postgres.
 //!
 //! Leases, assignments and timeouts are long unless a test needs them to end, so that a busy machine causes no
 //! repeated deliveries.
@@ -25,6 +25,7 @@ mod balancing;
 mod crashes;
 mod failing_nodes;
 mod late_calls;
+mod ledger;
 mod outages;
 mod stale_holders;
 mod support;
