@@ -156,6 +156,18 @@ async fn a_hand_back_after_a_lost_lease_counts_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batchs_hand_back_after_a_lost_lease_counts_nothing() {
+    let rig = Rig::new();
+    let seen = rig.clone();
+    let route = JOBS.handle_batch(2, Duration::ZERO, move |batch| async move {
+        let stopped = is_told(&seen, &batch[0], Asks::Interrupted).await;
+        Ok(if stopped { Outcome::hand_back() } else { Outcome::done() })
+    });
+    let _worker = through_an_outage(&rig, route).await;
+    assert_eq!((rig.times(), rig.attempts()), (vec![0, 45_000], vec![1, 1]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hand_back_with_no_interruption_is_a_renewal() {
     let rig = Rig::new();
     let seen = rig.clone();
