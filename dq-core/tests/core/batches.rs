@@ -5,9 +5,11 @@ use tokio::time::sleep;
 
 use crate::rig::*;
 
-/// When each call began, and its sorted payloads.
+/// When a call began, and its sorted payloads.
+type Call = (u64, Vec<String>);
+
 #[derive(Clone, Default)]
-struct Calls(Arc<Mutex<Vec<(u64, Vec<String>)>>>);
+struct Calls(Arc<Mutex<Vec<Call>>>);
 
 impl Calls {
     fn note(&self, rig: &Rig, batch: &[Delivery<String>]) {
@@ -91,7 +93,12 @@ async fn each_message_has_its_own_result_and_final_handler() {
     let (rig, calls) = (Rig::new(), Calls::default());
     let seen = rig.clone();
     let route = calls.route(&rig, 10, ms(5)).retries(1).renew_after(DAY);
-    let worker = rig.start(route.on_final(move |job, _| async move { Ok(seen.record(&job)) })).await;
+    let worker = rig
+        .start(route.on_final(move |job, _| async move {
+            seen.record(&job);
+            Ok(())
+        }))
+        .await;
     for payload in ["fail 1", "fail 2", "fail once", "job", "renew"] {
         rig.send(payload).await.unwrap();
     }

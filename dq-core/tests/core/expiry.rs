@@ -32,10 +32,13 @@ async fn the_final_handler_is_told_unless_expired_messages_are_discarded() {
         rig.send("job").expires_after(secs(1)).await.unwrap();
         rig.until(2000).await;
         let seen = reasons.clone();
-        let route =
-            rig.route().on_final(move |_, failure| async move { Ok(seen.lock().push(failure.reason)) });
+        let route = rig.route().on_final(move |_, failure| async move {
+            seen.lock().push(failure.reason);
+            Ok(())
+        });
         rig.start(route.expired(expired)).await.idle().await;
-        assert_eq!((&*reasons.lock(), &rig.reasons().await), (&told, &told));
+        assert_eq!(rig.reasons().await, told);
+        assert_eq!(*reasons.lock(), told);
         assert_eq!((rig.runs().len(), rig.live().await), (0, 0));
     }
 }
