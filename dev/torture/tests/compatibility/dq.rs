@@ -98,6 +98,14 @@ impl Running {
         self.wait()
     }
 
+    /// For a listener that is expected to warn, and that may be ending by itself.
+    pub(crate) fn stop_despite_warnings(mut self) -> Vec<Value> {
+        self.process.signal("TERM");
+        let status = self.process.wait();
+        assert!(status.success(), "{}: {status}\n{}", self.title, self.log());
+        std::iter::from_fn(|| self.process.next_line()).map(|line| parse(&line)).collect()
+    }
+
     /// Waits for its end, and gives the rest of what it printed.
     pub(crate) fn wait(mut self) -> Vec<Value> {
         let (status, log) = (self.process.wait(), self.log());

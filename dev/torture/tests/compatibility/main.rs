@@ -3,6 +3,7 @@
 
 mod dq;
 mod groups;
+mod later;
 mod messages;
 mod traffic;
 mod upgrade;
@@ -23,6 +24,9 @@ fn share_a_store(url: &str) {
     traffic.join(&old, 2);
     traffic.wait_for_every_listener();
     println!("{} messages through old and new at once", traffic.finish(&old));
+
+    let (old, new) = Dq::old_and_new(url, "later");
+    later::meet_the_old_release(&old, &new);
 
     let (old, new) = Dq::old_and_new(url, "mixed");
     groups::shut_out_the_old_release(&old, &new);

@@ -75,25 +75,25 @@ fn parked(writer: &Dq, reader: &Dq) {
 
 /// Listens for one delivery, which must not be early.
 #[track_caller]
-fn take(listener: &Dq, arguments: &str) -> Value {
+pub(crate) fn take(listener: &Dq, arguments: &str) -> Value {
     let delivery = listener.one(&format!("listen --count 1 --for 60s {arguments}"));
     assert!(delivery["started_ms"].as_u64().unwrap() >= due(&delivery), "early: {delivery}");
     delivery
 }
 
 #[track_caller]
-fn look(writer: &Dq, reader: &Dq, arguments: &str) -> Value {
+pub(crate) fn look(writer: &Dq, reader: &Dq, arguments: &str) -> Value {
     let mut objects = seen_by_both(writer, reader, arguments);
     assert_eq!(objects.len(), 1, "dq {arguments}: {objects:?}");
     objects.remove(0)
 }
 
-fn due(object: &Value) -> u64 {
+pub(crate) fn due(object: &Value) -> u64 {
     object["due_ms"].as_u64().unwrap()
 }
 
 #[track_caller]
-fn assert_has(object: &Value, fields: Value) {
+pub(crate) fn assert_has(object: &Value, fields: Value) {
     for (field, value) in fields.as_object().unwrap() {
         assert_eq!(object.get(field), Some(value), "{field} of {object}");
     }
