@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dq_core::{Limits, Priority, Unacked};
+use dq_core::{Expired, Limits, Priority, Unacked};
 use serde::{Deserialize, Serialize};
 
 /// Microseconds: a length of time, or a time on the store's clock, which all processes share.
@@ -45,6 +45,9 @@ pub struct Setup {
     pub max_deliveries: u32,
     pub retry_segments: bool,
     pub unacked: Unacked,
+    pub expired: Expired,
+    /// For each topic whose routes have one.
+    pub expires_after: BTreeMap<Topic, Duration>,
     pub heartbeat: Duration,
     pub store_timeout: Duration,
     /// Whether the handlers' routes have a final handler.
@@ -59,6 +62,8 @@ pub struct Setup {
     pub restarts_undo_claims: bool,
     /// How long after a group has become ready the store may still pass it over.
     pub turn_slack: Duration,
+    /// How far a worker that meets no fault may be behind the store's clock.
+    pub clock_slack: Duration,
     /// What the routes declare, for each topic whose messages may have a group or a priority.
     pub limits: BTreeMap<Topic, Limits>,
 }
@@ -82,10 +87,16 @@ pub enum Event {
     Called { began: Micros, topic: Topic, id: String, call: Call, answer: Answer },
     /// These confirmed sends to one line came in this order: in one `send_all`, or each after the answer to the last.
     SentInOrder { messages: Vec<MessageId> },
+    /// The receipt of a debounced send.
+    Debounced { message: MessageId, due: Micros },
+    /// A worker is about to start, with a batch handler on [`Topic::Jobs`].
+    TakesBatches { max: usize, concurrency: usize },
     /// A worker has started, under this node id.
     Joined { node: String },
     /// The store gave a record to a worker.
     Claimed(Claim),
+    /// A batch handler was called. Each of these has its own start and end.
+    Batch { holds: Vec<HoldId> },
     /// A handler began.
     Started(Start),
     /// A handler ended, or is about to use its `Ack`.
@@ -94,8 +105,8 @@ pub enum Event {
     Confirmed { hold: HoldId },
     /// The store prolonged a lease, or only its permit, at `now`.
     Extended { hold: HoldId, now: Micros },
-    /// A settlement is on its way to the store. `park` is the key of the copy that it parks.
-    Settling { hold: HoldId, action: Action, park: Option<String> },
+    /// A settlement is on its way to the store.
+    Settling(Settlement),
     /// The store answered a settlement.
     Settled { hold: HoldId, applied: bool },
     /// A worker replaced or removed a record without a lease, at `now`.
@@ -135,12 +146,15 @@ pub enum Call {
         model: Model,
         if_absent: bool,
         line: Line,
+        timing: Timing,
     },
     Repeat {
         message: MessageId,
         period: Micros,
         line: Line,
+        timing: Timing,
     },
+    Trigger,
     Cancel,
     Reschedule {
         delay: Micros,
@@ -153,6 +167,22 @@ pub enum Call {
     Resume(Option<GroupId>),
     /// Sets an override to a concurrency of one, or clears it. Neither allows more than the declared limits do.
     Override(Option<GroupId>),
+}
+
+/// What bounds a message's start, beside its delay or schedule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Timing {
+    pub expires_after: Option<Micros>,
+    pub debounce: Option<Debounce>,
+}
+
+/// The arguments of `debounce`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Debounce {
+    pub quiet: Micros,
+    pub max_wait: Micros,
 }
 
 /// How a sent message is delivered.
@@ -171,7 +201,7 @@ pub enum Model {
 pub enum Answer {
     /// It stored a message under a free id.
     Created,
-    /// It replaced, removed or moved a message.
+    /// It replaced, removed, moved or triggered a message.
     Changed,
     /// It left a message as it was.
     Kept,
@@ -195,6 +225,9 @@ pub struct Claim {
     pub stamp: u64,
     pub revision: u32,
     pub due: Micros,
+    pub planned: Micros,
+    /// An earlier holder gave it up, so it is for the final handler or to be parked.
+    pub is_given_up: bool,
     /// How many claims have taken it since it was last put or released.
     pub claims: u32,
 }
@@ -207,6 +240,8 @@ pub struct Start {
     pub role: Role,
     pub due: Micros,
     pub planned: Micros,
+    /// The store's time, as far as the worker knew it.
+    pub now: Micros,
     pub attempt: u32,
     pub segment: Option<usize>,
 }
@@ -237,7 +272,8 @@ pub enum Ending {
     Dropped,
     /// It was told that its lease was lost, and stopped half-way. What it answered must not count.
     Stopped,
-    /// It was interrupted, stopped half-way, and answered `Outcome::hand_back()`.
+    /// It was interrupted, stopped half-way, and answered `Outcome::hand_back()`. Or another of its batch is `Stopped`,
+    /// and the call had one result for all.
     HandedBack,
     /// It answered `Outcome::hand_back()` without having seen an interruption. If there was none, that is a renewal.
     HandedBackUnasked,
@@ -245,6 +281,30 @@ pub enum Ending {
     Park,
     /// A final handler's answer.
     Discard,
+}
+
+/// What a holder tells the store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Settlement {
+    pub hold: HoldId,
+    pub action: Action,
+    /// The key of the copy that it parks.
+    pub park: Option<String>,
+    /// The record's planned time after an [`Action::WaitUntil`].
+    pub planned: Option<Micros>,
+    /// What the copy says, or else the record.
+    pub given_up: Option<GivenUp>,
+    /// Whether it gives its claim's share of the rates back.
+    pub refunds: bool,
+}
+
+/// Why dq gave up on a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum GivenUp {
+    Expired,
+    Otherwise,
 }
 
 /// What a settlement does to its record. Extensions are left out.

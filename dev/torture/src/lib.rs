@@ -15,5 +15,6 @@ pub mod crash;
 pub mod history;
 pub mod journal;
 pub mod sim;
+mod state;
 mod tap;
 mod workload;

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::history::{self, Action, Event, FaultKind, HoldId, Micros, Topic};
 use crate::journal::Journal;
+use crate::state;
 use crate::workload::Ticket;
 
 /// A call that takes longer counts as a fault, since a busy machine can cost a lease too.
@@ -59,6 +60,8 @@ impl Tap {
             stamp: record.stamp.0,
             revision: record.revision,
             due: record.due.as_micros(),
+            planned: state::planned(&record.state, record.due),
+            is_given_up: state::given_up(&record.state).is_some(),
             claims: record.claims,
         }));
     }
@@ -69,16 +72,26 @@ impl Tap {
     }
 
     fn note_settlement(&self, settlement: &Settlement) -> Option<HoldId> {
-        let action = match settlement.action {
-            store::Action::Remove => Action::Remove,
-            store::Action::Wait { due: When::At(due), .. } => Action::WaitUntil(due.as_micros()),
-            store::Action::Wait { .. } => Action::WaitAWhile,
-            store::Action::Assign { .. } => Action::Assign,
+        let (action, planned, given_up) = match &settlement.action {
+            store::Action::Remove => (Action::Remove, None, None),
+            store::Action::Wait { due: When::At(due), state } => (
+                Action::WaitUntil(due.as_micros()),
+                Some(state::planned(state, *due)),
+                state::given_up(state),
+            ),
+            store::Action::Wait { state, .. } => (Action::WaitAWhile, None, state::given_up(state)),
+            store::Action::Assign { .. } => (Action::Assign, None, None),
             _ => return None,
         };
-        let hold = self.hold_of(settlement);
-        let park = settlement.park.as_ref().map(|copy| copy.key.to_string());
-        self.journal.write(Event::Settling { hold, action, park });
+        let (hold, copy) = (self.hold_of(settlement), settlement.park.as_ref());
+        self.journal.write(Event::Settling(history::Settlement {
+            hold,
+            action,
+            park: copy.map(|copy| copy.key.to_string()),
+            planned,
+            given_up: copy.map_or(given_up, |copy| state::given_up(&copy.state)),
+            refunds: settlement.terms.as_ref().is_some_and(|terms| terms.refund.is_some()),
+        }));
         Some(hold)
     }
 

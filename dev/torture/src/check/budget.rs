@@ -1,6 +1,6 @@
 //! Counting the retries, renewals and deliveries of one step.
 
-use dq_core::Unacked;
+use dq_core::{Expired, Unacked};
 
 use super::Rule;
 use super::chain::{Breach, Turn};
@@ -56,6 +56,8 @@ impl Budget {
     ) -> Result<Option<Micros>, Breach> {
         let hold = turn.hold;
         let mut wait = None;
+        self.maybe.is_given_up |=
+            hold.is_given_up_as_expired() || (turn.may_expire_unseen && setup.expired == Expired::Park);
         match hold.runs.first() {
             Some(run) if run.start.role == Role::Final => self.run_final(setup, turn, run)?,
             Some(run) => wait = self.run_handler(setup, turn, run, is_single_shot)?,
@@ -64,6 +66,7 @@ impl Budget {
         if hold.park.is_some() {
             self.check_giving_up(setup)?;
         }
+        self.surely.is_given_up |= hold.is_given_up_as_expired() && turn.is_binding;
         if hold.runs.is_empty() && !hold.applied {
             self.maybe.deliveries += 1;
         }
@@ -136,7 +139,7 @@ impl Budget {
         }
         self.surely.count(ending, setup, is_single_shot);
         let delay = match ending {
-            _ if self.check_giving_up(setup).is_ok() => return Ok(None),
+            _ if hold.is_dropped_as_expired || self.check_giving_up(setup).is_ok() => return Ok(None),
             Ending::Failed => micros(setup.retry_after),
             Ending::Renew => micros(setup.renew_after),
             Ending::ThrottledGroup(delay) if !turn.has_group => delay,

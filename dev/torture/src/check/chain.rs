@@ -4,7 +4,7 @@ use super::budget::Budget;
 use super::facts::{Hold, Request};
 use super::index::{Chain, Index, Kind};
 use super::steps::Steps;
-use super::{Report, Rule};
+use super::{Report, Rule, expiry, triggers};
 use crate::history::{Action, Answer, Call, Ending, Micros, Model, micros};
 
 /// A rule that a hold breaks, and how.
@@ -23,6 +23,10 @@ pub(super) struct Turn<'a> {
     pub has_group: bool,
     /// A series may have been redefined before its next claim.
     pub redefined_at: Option<Micros>,
+    /// Its occurrence or the next may be a triggered one.
+    pub is_near_a_trigger: bool,
+    /// It may have expired without a settlement that says so: the holder of a changed series decides a second time.
+    pub may_expire_unseen: bool,
 }
 
 struct Walk<'a> {
@@ -39,7 +43,7 @@ struct Walk<'a> {
 pub(super) fn walk(index: &Index<'_>, chain: &Chain<'_>, report: &mut Report) {
     let (steps, budget) = (Steps::new(chain.kind), Budget::default());
     let mut walk = Walk { index, chain, steps, budget, waits_until: 0, moved_to: Micros::MAX };
-    let mut previous = None;
+    let (mut previous, doubts) = (None, triggers::doubts(index, chain));
     for (place, &hold) in chain.holds.iter().enumerate() {
         let next_claim = chain.holds.get(place + 1).map_or(Micros::MAX, |next| next.seen);
         let is_calm = !index.is_disturbed(hold.process, hold.claim.now, next_claim);
@@ -51,7 +55,20 @@ pub(super) fn walk(index: &Index<'_>, chain: &Chain<'_>, report: &mut Report) {
         let may_be_cut_off = index.ends.get(&hold.process).is_some_and(|&end| end <= next_claim);
         let has_group = index.line_of(hold).group.is_some();
         let is_binding = hold.applied || is_calm;
-        let turn = Turn { hold, is_calm, is_binding, may_be_cut_off, has_group, redefined_at };
+        let is_near_a_trigger = doubts[place].holds_until(index, chain, next_claim);
+        let may_expire_unseen = (redefined_at.is_some() || is_near_a_trigger)
+            && !hold.applied
+            && expiry::may_expire_at(index.setup, hold, next_claim);
+        let turn = Turn {
+            hold,
+            is_calm,
+            is_binding,
+            may_be_cut_off,
+            has_group,
+            redefined_at,
+            is_near_a_trigger,
+            may_expire_unseen,
+        };
         if let Err((rule, detail)) = walk.take(previous.as_ref(), &turn, report) {
             let detail = format!("message {}, hold {}: {detail}", hold.claim.message, hold.claim.hold);
             // Later breaches in this chain would only follow from this one.
@@ -86,6 +103,16 @@ impl Walk<'_> {
             self.check_not_evicted(since, hold)?;
         }
         self.follow_reschedules(since, hold, is_reborn);
+        if let Some(previous) = previous {
+            self.check_planned(previous.hold, hold)?;
+            // Triggered occurrences are planned for when they were asked for, so a reschedule mixes their order up.
+            if previous.is_near_a_trigger
+                && previous.hold.concludes(setup)
+                && hold.claim.planned <= previous.hold.claim.planned
+            {
+                self.steps.forget();
+            }
+        }
         if let Some(run) = hold.runs.first() {
             if self.steps.start(self.chain, hold, run.start, &mut report.totals)? {
                 self.budget.forget();
@@ -100,7 +127,9 @@ impl Walk<'_> {
         self.waits_until = wait.unwrap_or(self.waits_until);
         self.steps.settle(self.index, self.chain, turn)?;
         if hold.applied && hold.concludes(setup) && hold.ending() != Some(Ending::Dropped) {
-            (self.budget, self.waits_until, self.moved_to) = (Budget::default(), 0, Micros::MAX);
+            (self.budget, self.waits_until) = (Budget::default(), 0);
+            // A triggered occurrence may have come ahead of the one that was moved.
+            self.moved_to = if turn.is_near_a_trigger { self.moved_to } else { Micros::MAX };
         }
         Ok(())
     }
@@ -169,6 +198,15 @@ impl Walk<'_> {
         if previous.is_calm && (still_runs || is_unchanged) {
             let rule = if self.chain.kind == Kind::Series { Rule::Series } else { Rule::Repeat };
             return Err((rule, format!("it was taken from hold {}, which met no fault", before.claim.hold)));
+        }
+        Ok(())
+    }
+
+    /// A limit counts from the planned time, so no settlement that keeps a message may move that.
+    fn check_planned(&self, before: &Hold<'_>, hold: &Hold<'_>) -> Result<(), Breach> {
+        let is_same_record = before.claim.stamp == hold.claim.stamp && hold.claim.revision > 0;
+        if is_same_record && !before.moves_on() && before.claim.planned != hold.claim.planned {
+            return Err((Rule::Expiry, format!("its planned time had been {}", before.claim.planned)));
         }
         Ok(())
     }

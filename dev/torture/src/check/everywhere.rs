@@ -35,7 +35,9 @@ pub(super) fn check(index: &Index<'_>, report: &mut Report) {
             let times = own.clone().count();
             let is_healthy =
                 joined < from && !index.is_disturbed(process, from.saturating_sub(recovery), until);
-            let (rule, what) = if times == 0 && is_healthy && !is_parked {
+            let has_expired =
+                holds.clone().any(|hold| hold.has_expired() && !is_for_another(&hold.claim.id, node));
+            let (rule, what) = if times == 0 && is_healthy && !is_parked && !has_expired {
                 (Rule::Lost, "never reached")
             } else if times > 1 && is_calm {
                 (Rule::Repeat, "ran twice on")

@@ -3,8 +3,8 @@
 use dq_core::Unacked;
 
 use crate::history::{
-    Action, Answer, Call, Claim, Ending, LISTENERS, Line, Micros, ProcessId, Role, Setup, Start, Topic,
-    micros,
+    Action, Answer, Call, Claim, Ending, GivenUp, LISTENERS, Line, Micros, ProcessId, Role, Setup, Start,
+    Timing, Topic, micros,
 };
 
 /// A producer's call.
@@ -60,6 +60,13 @@ impl Request<'_> {
         }
     }
 
+    pub(super) fn timing(&self) -> Timing {
+        match *self.call {
+            Call::Send { timing, .. } | Call::Repeat { timing, .. } => timing,
+            _ => Timing::default(),
+        }
+    }
+
     /// Whether it asks for the end of whatever message has its id.
     pub(super) fn evicts(&self) -> bool {
         matches!(self.call, Call::Cancel | Call::Send { if_absent: false, .. })
@@ -84,6 +91,15 @@ pub(super) struct Hold<'a> {
     /// When the latest entry about it was written.
     pub last_entry: Micros,
     pub park: Option<&'a str>,
+    /// The planned time that its settlement gives the record, if it names a due time.
+    pub next_planned: Option<Micros>,
+    /// The reason that its settlement names.
+    pub given_up: Option<GivenUp>,
+    pub refunds: bool,
+    /// The last time at which its handler may start, unless it is a replay. `None` if it surely cannot expire.
+    pub expiry: Option<Micros>,
+    /// It was rightly dropped under `expired: discard`.
+    pub is_dropped_as_expired: bool,
     pub unanswered: u32,
     pub applied: bool,
     pub confirmed: bool,
@@ -146,9 +162,16 @@ impl Hold<'_> {
         self.park.is_none() && self.action == due
     }
 
+    /// Whether its settlement removes the record, or leaves it at another segment or occurrence.
+    pub(super) fn moves_on(&self) -> bool {
+        self.action == Some(Action::Remove)
+            || self.next_planned.is_some_and(|next| next != self.claim.planned)
+    }
+
     /// Whether its message, segment or occurrence is over: handled, parked, or discarded as asked.
     pub(super) fn concludes(&self, setup: &Setup) -> bool {
-        let Some(run) = self.runs.first() else { return self.park.is_some() };
+        let is_given_up = self.park.is_some() || self.is_dropped_as_expired;
+        let Some(run) = self.runs.first() else { return is_given_up };
         let by_its_runs = match (run.start.role, run.ending()) {
             (Role::Listener(_), _) => {
                 self.runs.iter().filter(|run| run.has_had_its_turn(setup)).count() == usize::from(LISTENERS)
@@ -156,7 +179,7 @@ impl Hold<'_> {
             (_, Some(Ending::Unacked)) => setup.unacked == Unacked::Discard,
             (_, ending) => matches!(ending, Some(Ending::Done | Ending::Finish | Ending::Discard)),
         };
-        by_its_runs || self.park.is_some()
+        by_its_runs || is_given_up
     }
 }
 

@@ -143,8 +143,8 @@ impl<'a> Doubts<'a> {
         let replays = chain.holds.first().into_iter().flat_map(|hold| index.replays(hold.claim.message));
         for request in index.requests(chain.address).chain(replays) {
             let until = match request.call {
-                // The holder of a redefined series moves it without a claim.
-                Call::Repeat { .. } if request.may_have(Answer::Changed) => {
+                // The holder of a redefined or triggered series moves it without a claim.
+                Call::Repeat { .. } | Call::Trigger if request.may_have(Answer::Changed) => {
                     let next = chain.holds.partition_point(|hold| hold.claim.now <= request.until);
                     chain.holds.get(next).map_or(Micros::MAX, |next| next.seen)
                 }

@@ -30,7 +30,7 @@ pub(super) fn check(index: &Index<'_>, report: &mut Report) {
             report.flag(Rule::Repeat, topic, id, format!("hold {number} ran twice"));
         }
     }
-    // Only the holder of a series that was redefined under it writes without a lease.
+    // Only the holder of a series that was redefined or triggered under it writes without a lease.
     for &(address, process, now) in &index.overwrites {
         let holds = series.get(&address).into_iter().flatten();
         let own = holds.clone().filter(|hold| hold.process == process && hold.claim.now <= now);

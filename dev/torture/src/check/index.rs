@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::batches::Batcher;
 use super::facts::{Hold, Request, Run, Spans};
-use super::{Report, Rule};
+use super::{Report, Rule, expiry};
 use crate::history::{
     Answer, Call, Ending, Entry, Event, FaultKind, History, HoldId, Line, MessageId, Micros, Model,
     ProcessId, Setup, Topic, micros,
@@ -28,7 +29,11 @@ pub(super) struct Index<'a> {
     pub positions: BTreeMap<MessageId, (MessageId, usize)>,
     /// When each worker was killed or shut down.
     pub ends: BTreeMap<ProcessId, Micros>,
+    /// The due time in each debounced send's receipt.
+    pub debounced: BTreeMap<MessageId, Micros>,
+    pub batchers: BTreeMap<ProcessId, Batcher>,
     places: BTreeMap<HoldId, usize>,
+    places_by_address: BTreeMap<Address<'a>, Vec<usize>>,
     places_by_message: BTreeMap<MessageId, Vec<usize>>,
     requests: BTreeMap<Address<'a>, Vec<Request<'a>>>,
     replays: BTreeMap<MessageId, Vec<Request<'a>>>,
@@ -69,7 +74,10 @@ impl<'a> Index<'a> {
             undoing_restarts: Spans::default(),
             positions: BTreeMap::new(),
             ends: BTreeMap::new(),
+            debounced: BTreeMap::new(),
+            batchers: BTreeMap::new(),
             places: BTreeMap::new(),
+            places_by_address: BTreeMap::new(),
             places_by_message: BTreeMap::new(),
             requests: BTreeMap::new(),
             replays: BTreeMap::new(),
@@ -85,6 +93,7 @@ impl<'a> Index<'a> {
             report.flag(Rule::Revived, hold.claim.topic, &hold.claim.id, "nobody sent it");
         }
         index.resolve_unasked_hand_backs();
+        expiry::resolve(&mut index);
         report.totals.runs = 1;
         report.totals.deliveries = index.holds.iter().filter(|hold| !hold.runs.is_empty()).count() as u64;
         let stopped = index.holds.iter().filter(|hold| hold.has_ending(Ending::Stopped));
@@ -130,10 +139,20 @@ impl<'a> Index<'a> {
                     messages.iter().enumerate().map(|(position, &one)| (one, (messages[0], position))),
                 );
             }
+            &Event::Debounced { message, due } => drop(self.debounced.insert(message, due)),
+            &Event::TakesBatches { max, concurrency } => {
+                self.batchers.insert(process, Batcher { max, concurrency, calls: Vec::new() });
+            }
+            Event::Batch { holds } => {
+                let places =
+                    holds.iter().map(|hold| self.places.get(hold).copied()).collect::<Option<_>>()?;
+                self.batchers.get_mut(&process)?.calls.push(places);
+            }
             Event::Joined { node } => drop(self.workers.insert(process, (node, at))),
             Event::Claimed(claim) => {
                 self.places.insert(claim.hold, self.holds.len());
                 self.places_by_message.entry(claim.message).or_default().push(self.holds.len());
+                self.places_by_address.entry((claim.topic, &claim.id)).or_default().push(self.holds.len());
                 self.holds.push(Hold {
                     claim,
                     process,
@@ -145,6 +164,11 @@ impl<'a> Index<'a> {
                     extended: claim.now,
                     last_entry: at,
                     park: None,
+                    next_planned: None,
+                    given_up: None,
+                    refunds: false,
+                    expiry: None,
+                    is_dropped_as_expired: false,
                     unanswered: 0,
                     applied: false,
                     confirmed: false,
@@ -162,9 +186,11 @@ impl<'a> Index<'a> {
                 let hold = self.hold(*hold, at)?;
                 hold.extended = hold.extended.max(*now);
             }
-            Event::Settling { hold, action, park } => {
-                let hold = self.hold(*hold, at)?;
-                (hold.action, hold.park) = (Some(*action), park.as_deref());
+            Event::Settling(settlement) => {
+                let hold = self.hold(settlement.hold, at)?;
+                (hold.action, hold.park) = (Some(settlement.action), settlement.park.as_deref());
+                (hold.next_planned, hold.given_up) = (settlement.planned, settlement.given_up);
+                hold.refunds = settlement.refunds;
                 hold.settling.get_or_insert(at);
                 hold.unanswered += 1;
             }
@@ -247,6 +273,11 @@ impl<'a> Index<'a> {
 
     pub(super) fn holds_of(&self, message: MessageId) -> impl Iterator<Item = &Hold<'a>> + Clone {
         self.places_by_message.get(&message).into_iter().flatten().map(|&place| &self.holds[place])
+    }
+
+    /// Those of all the messages that have had this id.
+    pub(super) fn holds_at(&self, address: Address<'a>) -> impl Iterator<Item = &Hold<'a>> {
+        self.places_by_address.get(&address).into_iter().flatten().map(|&place| &self.holds[place])
     }
 
     /// A chain for every message that was sent, claimed or not, and for every copy that was claimed.

@@ -44,6 +44,56 @@ pub enum Rule {
     Priority,
     /// A group that is ready gets its turn before another of its priority has had several.
     Starved,
+    /// No handler starts after its message's limit. Nothing expires before it, unless the next try would come too late,
+    /// and a replay never does. What expires is parked or discarded as its route says, and spends no rate.
+    Expiry,
+    /// A debounced message is due no later than `quiet` after its send, or `max_wait` after its window's first.
+    Debounce,
+    /// A batch has at most `max` messages, and one of an ordered group. A worker keeps to its concurrency in calls.
+    Batch,
+    /// A trigger is followed by an occurrence, at once or after the present one, and the schedule keeps its beat.
+    Trigger,
+}
+
+/// Something that a rule is about. They are counted, to show that the rules had something to judge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Case {
+    /// A message was past its limit when it was claimed.
+    ExpiredWaiting,
+    /// It passed its limit between its claim and its start.
+    ExpiredInTheWorker,
+    /// Its retry or renewal would have come too late.
+    ExpiredBeforeARetry,
+    /// It expired in any of these ways, under `expired: discard`.
+    ExpiredAndDiscarded,
+    /// It expired, and gave its share of a rate back.
+    Refund,
+    /// A replay started after what would have been its limit.
+    LateReplay,
+    /// A debounced send was confirmed.
+    Debounced,
+    /// It was due before its `quiet` was over.
+    DebouncedToMaxWait,
+    /// It came while a handler ran for its id.
+    DebouncedWhileRunning,
+    /// It overlapped with another producer's.
+    DebouncedInARace,
+    /// A call had several messages.
+    Batch,
+    /// It had as many as it may.
+    FullBatch,
+    /// It had messages of several ordered groups.
+    BatchOfOrderedGroups,
+    /// One of its messages was done and another failed.
+    BatchWithMixedResults,
+    /// One of its messages was handed back because another had lost its lease.
+    BatchRunAgainForOneLease,
+    /// A trigger found its series.
+    Trigger,
+    /// It came after an occurrence's start and before its end.
+    TriggerWhileRunning,
+    /// A series returned to its schedule.
+    BeatAfterATrigger,
 }
 
 /// One breach of a rule.
@@ -108,6 +158,8 @@ pub struct Totals {
     pub in_line: u64,
     /// Claims of a message with a group or a priority that is known to have been ready while others were taken.
     pub passed_over: u64,
+    /// The cases that occurred.
+    pub cases: BTreeMap<Case, u64>,
     /// Faults, by kind.
     pub faults: BTreeMap<FaultKind, u64>,
     /// Violations of [`Rule::Lost`].
@@ -119,6 +171,12 @@ pub struct Totals {
 }
 
 impl Totals {
+    pub(super) fn note(&mut self, case: Case, has_occurred: bool) {
+        if has_occurred {
+            *self.cases.entry(case).or_default() += 1;
+        }
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.runs += other.runs;
         self.messages += other.messages;
@@ -134,6 +192,9 @@ impl Totals {
         self.lost += other.lost;
         self.early += other.early;
         self.violations += other.violations;
+        for (case, count) in &other.cases {
+            *self.cases.entry(*case).or_default() += count;
+        }
         for (kind, count) in &other.faults {
             *self.faults.entry(*kind).or_default() += count;
         }
@@ -154,16 +215,21 @@ impl fmt::Display for Totals {
             throttles,
             in_line,
             passed_over,
+            cases,
             faults,
             lost,
             early,
             violations,
         } = self;
-        let faults: Vec<_> = faults.iter().map(|(kind, count)| format!("{kind:?} {count}")).collect();
         writeln!(f, "runs        {runs}\nmessages    {messages}\ndeliveries  {deliveries}")?;
         writeln!(f, "repeats     {repeats}\nstopped     {stopped}\nhanded back {handed_back}")?;
         writeln!(f, "parked      {parked}\ngrouped     {grouped}\nthrottles   {throttles}")?;
-        writeln!(f, "in line     {in_line}\npassed over {passed_over}\nfaults      {}", faults.join(", "))?;
+        writeln!(f, "in line     {in_line}\npassed over {passed_over}")?;
+        writeln!(f, "cases       {}\nfaults      {}", listed(cases), listed(faults))?;
         write!(f, "lost        {lost}\nearly       {early}\nviolations  {violations}")
     }
+}
+
+fn listed(counts: &BTreeMap<impl fmt::Debug, u64>) -> String {
+    Vec::from_iter(counts.iter().map(|(name, count)| format!("{name:?} {count}"))).join(", ")
 }

@@ -178,7 +178,7 @@ fn after_a_put(index: &Index<'_>, chain: &Chain<'_>, earlier: &[Stay<'_>], hold:
     let is_own = |request: &&Request<'_>| match request.call {
         Call::Send { message, .. } => *message == hold.claim.message,
         Call::Reschedule { .. } => request.may_have(Answer::Changed),
-        _ => matches!(request.call, Call::Repeat { .. } | Call::Replay { .. }),
+        _ => matches!(request.call, Call::Repeat { .. } | Call::Trigger | Call::Replay { .. }),
     };
     let own = index.requests(chain.address).filter(is_own);
     let puts = Vec::from_iter(own.chain(index.replays(hold.claim.message)).filter(in_between));

@@ -128,6 +128,9 @@ impl Steps {
             let detail = format!("its work stopped half-way, yet it was settled with {:?}", hold.action);
             return Err((Rule::Lost, detail));
         }
+        if hold.moves_on() && hold.action != Some(Action::Remove) && !concludes {
+            return Err((Rule::Lost, format!("it moved on after {:?}", hold.ending())));
+        }
         if hold.action == Some(Action::Remove) && !self.may_remove(chain, hold, concludes) {
             return Err((Rule::Lost, format!("it was removed after {:?}", hold.ending())));
         }
@@ -140,18 +143,22 @@ impl Steps {
             self.is_over |= turn.is_binding && (!is_dropped || turn.is_calm);
             self.promised = None;
         }
-        if let (Some(run), Some(Action::WaitUntil(next))) = (hold.runs.first(), hold.action)
+        self.may_have_ended += u64::from(turn.may_expire_unseen && !concludes);
+        if let Some(Action::WaitUntil(next)) = hold.action
             && let Call::Repeat { period, .. } = *index.origins[&hold.claim.message].call
             && is_series
             && concludes
+            && !turn.is_near_a_trigger
         {
-            let (planned, reached) = (run.start.planned, run.start.planned.max(hold.claim.now));
+            let (planned, reached) = (hold.claim.planned, hold.claim.planned.max(hold.claim.now));
             if next <= reached || next > reached + period || !(next - planned).is_multiple_of(period) {
                 return Err((Rule::Series, format!("{next} is not the occurrence after {planned}")));
             }
             self.promised = hold.applied.then_some(next);
         }
-        self.promised.take_if(|promised| turn.redefined_at.is_some_and(|at| at <= *promised));
+        self.promised.take_if(|promised| {
+            turn.is_near_a_trigger || turn.redefined_at.is_some_and(|at| at <= *promised)
+        });
         Ok(())
     }
 

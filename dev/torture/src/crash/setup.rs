@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dq_core::store::Capabilities;
-use dq_core::{Limits, Rate, Unacked};
+use dq_core::{Expired, Limits, Rate, Unacked};
 
 use super::{Backend, STORE_TIMEOUT};
 use crate::history::{Setup, Topic};
@@ -26,6 +26,9 @@ pub(super) fn setup(backend: Backend, seed: u64, store: Capabilities) -> Setup {
         max_deliveries: 20,
         retry_segments: true,
         unacked: Unacked::Park,
+        expired: if seed.is_multiple_of(2) { Expired::Discard } else { Expired::Park },
+        // Only the backlog after a fault is this late.
+        expires_after: [(Topic::Manual, Duration::from_secs(3))].into(),
         heartbeat: Duration::from_millis(500),
         store_timeout: STORE_TIMEOUT,
         has_final_handler: true,
@@ -36,6 +39,8 @@ pub(super) fn setup(backend: Backend, seed: u64, store: Capabilities) -> Setup {
         restarts_undo_claims: backend == Backend::Postgres,
         // Postgres looks again after 50 ms at a line whose head was locked.
         turn_slack: Duration::from_millis(if backend == Backend::Postgres { 60 } else { 1 }),
+        // A call and a stall may each take 300 ms without counting as a fault.
+        clock_slack: Duration::from_millis(600),
         limits,
     }
 }
@@ -65,5 +70,17 @@ pub(super) fn mix(setup: &Setup) -> Mix {
         calls_per_group: 100,
     };
     let groups = (!setup.limits.is_empty()).then_some(groups);
-    Mix { cancels: 6.0, reschedules: 4.0, series: 0.5, parked: 1.0, pauses: 0.02, ids: 40, groups }
+    Mix {
+        cancels: 6.0,
+        reschedules: 4.0,
+        series: 0.5,
+        parked: 1.0,
+        pauses: 0.02,
+        bursts: 1.0,
+        debounces: 3.0,
+        triggers: 0.5,
+        expiring: 10.0,
+        ids: 40,
+        groups,
+    }
 }

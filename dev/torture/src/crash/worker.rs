@@ -13,7 +13,7 @@ use super::{Backend, LARGE, STORE_TIMEOUT};
 use crate::history::{FaultKind, ProcessId};
 use crate::journal::Journal;
 use crate::tap::{SLOW, Tap};
-use crate::workload::{Habits, start_worker};
+use crate::workload::{Batching, Habits, start_worker};
 
 const HABITS: Habits = Habits {
     concurrency: 64,
@@ -23,6 +23,14 @@ const HABITS: Habits = Habits {
     slowness: 6,
     longest_run: Duration::from_secs(2),
     declares_limits: true,
+    batching: None,
+};
+
+/// Every other worker has these.
+const BATCHING_HABITS: Habits = Habits {
+    concurrency: 16,
+    batching: Some(Batching { max: 4, linger: Duration::from_millis(10) }),
+    ..HABITS
 };
 
 /// Works on the store at a loopback `port` until `SIGTERM`, and writes its history into `directory`. The
@@ -42,7 +50,8 @@ pub fn work(
         let setup = setup(backend, seed, store.capabilities());
         let queue = Queue::builder(store).store_timeout(STORE_TIMEOUT).max_payload(2 * LARGE).build()?;
         let random = Rng::with_seed(seed.rotate_left(32) ^ u64::from(process)).fork();
-        let worker = start_worker(&queue, &setup, HABITS, &journal, random).await;
+        let habits = if process.is_multiple_of(2) { BATCHING_HABITS } else { HABITS };
+        let worker = start_worker(&queue, &setup, habits, &journal, random).await;
         println!("ready");
         terminate.recv().await;
         worker.shutdown().await;

@@ -23,7 +23,7 @@ use crate::workload::millis;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Runs one seed. The same seed always gives the same history. One in five has no faults, and one in three no
-/// groups, priorities or limits.
+/// groups, priorities or limits. Expiry, debounce, triggers and batches are each in about half.
 pub fn simulate(seed: u64) -> History {
     run(seed, true)
 }

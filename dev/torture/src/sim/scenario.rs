@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use dq_core::{Limits, Rate, Unacked};
+use dq_core::{Expired, Limits, Rate, Unacked};
 use dq_testkit::{Call, Fault, Faults, HintFault};
 use fastrand::Rng;
 
 use super::link::MOST_LATENESS;
 use crate::history::{Setup, Topic};
-use crate::workload::{GroupMix, Habits, Mix, millis, one_of};
+use crate::workload::{Batching, GroupMix, Habits, Mix, millis, one_of};
 
 /// The most that an ordinary call takes. It is no fault, and excuses nothing.
-pub(super) const LATENCY: Fault = Fault::Jitter(Duration::from_millis(8));
+const MOST_LATENCY: Duration = Duration::from_millis(8);
+pub(super) const LATENCY: Fault = Fault::Jitter(MOST_LATENCY);
 
 #[derive(Clone, Debug)]
 pub(super) struct Scenario {
@@ -25,6 +26,7 @@ pub(super) struct Scenario {
     /// The store has the limits before any worker starts, so a worker need not declare them.
     pub has_stored_limits: bool,
     has_late_calls: bool,
+    has_batches: bool,
     trouble: u64,
 }
 
@@ -36,6 +38,10 @@ impl Scenario {
         let has_late_calls = has_faults && random.bool();
         let has_groups = !seed.is_multiple_of(3);
         let limited = Topic::HANDLED.into_iter().filter(|_| has_groups);
+        let has_expiry = random.bool();
+        let route_limit =
+            |topic| (has_expiry && random.u8(..3) == 0).then(|| (topic, millis(random, 20..=600)));
+        let expires_after = Topic::ALL.into_iter().filter_map(route_limit).collect();
         let setup = Setup {
             lease,
             timeout: random.bool().then(|| millis(random, 100..=500)),
@@ -46,6 +52,8 @@ impl Scenario {
             max_deliveries: one_of(random, &[1, 2, 3, 4, 20, 20, 20]),
             retry_segments: random.bool(),
             unacked: one_of(random, &[Unacked::Park, Unacked::Retry, Unacked::Discard]),
+            expired: one_of(random, &[Expired::Park, Expired::Discard]),
+            expires_after,
             heartbeat: millis(random, 200..=500),
             store_timeout,
             has_final_handler: random.bool(),
@@ -54,14 +62,20 @@ impl Scenario {
             commits_may_hang: false,
             restarts_undo_claims: false,
             turn_slack: Duration::ZERO,
+            clock_slack: MOST_LATENCY,
             limits: limited.map(|topic| (topic, draw_limits(random))).collect(),
         };
+        let (series, has_batches) = (one_of(random, &[0.0, 12.0, 30.0]), random.bool());
         let mix = Mix {
             cancels: 7.0,
             reschedules: 9.0,
-            series: one_of(random, &[0.0, 12.0, 30.0]),
+            series,
             parked: 12.0,
             pauses: 2.0,
+            bursts: if has_batches { 8.0 } else { 0.0 },
+            debounces: one_of(random, &[0.0, 0.0, 6.0, 18.0]),
+            triggers: one_of(random, &[0.0, 5.0, 12.0, 12.0_f64]).min(series),
+            expiring: if has_expiry { one_of(random, &[0.0, 30.0, 70.0]) } else { 0.0 },
             ids: random.u64(2..=5),
             groups: has_groups.then(|| GroupMix {
                 grouped: one_of(random, &[50.0, 80.0, 100.0]),
@@ -81,6 +95,7 @@ impl Scenario {
             has_faults,
             has_stored_limits: random.bool(),
             has_late_calls,
+            has_batches,
             trouble: random.u64(1..=3),
         }
     }
@@ -94,6 +109,11 @@ impl Scenario {
             slowness: one_of(random, &[2, 6]),
             longest_run: self.setup.lease * 2,
             declares_limits: !self.has_stored_limits || random.bool(),
+            batching: (self.has_batches && random.u8(..4) > 0).then(|| Batching {
+                max: one_of(random, &[1, 2, 3, 3, 8, 8]),
+                // The longest outlasts a lease.
+                linger: Duration::from_millis(one_of(random, &[0, 20, 100, 200, 450])),
+            }),
         }
     }
 

@@ -8,10 +8,10 @@ use tokio::time::sleep;
 
 use super::producer::answer_of;
 use super::{Producer, Ticket, millis, one_of};
-use crate::history::{Answer, Call, Event, GroupId, Line, MessageId, Micros, Model, Topic, micros};
+use crate::history::{Answer, Call, Event, GroupId, Line, MessageId, Micros, Model, Timing, Topic, micros};
 
 /// Divides the messages of one call from those of any other. It is prime, so that only some of them are troublesome.
-const BETWEEN_MESSAGES: MessageId = 1_000_000_007;
+pub(super) const BETWEEN_MESSAGES: MessageId = 1_000_000_007;
 
 /// How calls use groups and priorities.
 #[derive(Clone, Copy, Debug)]
@@ -53,8 +53,15 @@ impl GroupMix {
 }
 
 impl Producer {
-    pub(super) fn send_to(&self, topic: Topic, line: Line, ticket: &Ticket) -> SendBuilder {
+    pub(super) fn send_to(
+        &self,
+        topic: Topic,
+        line: Line,
+        expires_after: Option<Duration>,
+        ticket: &Ticket,
+    ) -> SendBuilder {
         let send = self.queue.send(&topic.typed(), ticket).priority(line.priority);
+        let send = expires_after.into_iter().fold(send, SendBuilder::expires_after);
         line.group.into_iter().fold(send, SendBuilder::group)
     }
 
@@ -64,8 +71,12 @@ impl Producer {
         random.shuffle(&mut messages);
         let (delay, has_one_due_time) = (millis(random, 0..=1) * random.u32(..=200), random.bool());
         let (first, mut confirmed) = (self.journal.now(), Vec::new());
+        let expires_after = self.mix.expires_after(random);
+        let timing = Timing { expires_after: expires_after.map(micros), debounce: None };
         let send = |&message: &MessageId| {
-            let send = self.send_to(topic, line, &Ticket::new(message)).id(format_args!("only{message}"));
+            let send = self
+                .send_to(topic, line, expires_after, &Ticket::new(message))
+                .id(format_args!("only{message}"));
             if has_one_due_time {
                 send.at(UNIX_EPOCH + Duration::from_micros(first) + delay)
             } else {
@@ -74,7 +85,7 @@ impl Producer {
         };
         let mut note = |message, began: Micros, result: Result<Receipt>| {
             let delay = micros(delay).saturating_sub(if has_one_due_time { began - first } else { 0 });
-            let call = Call::Send { message, delay, model: Model::Single, if_absent: false, line };
+            let call = Call::Send { message, delay, model: Model::Single, if_absent: false, line, timing };
             confirmed.extend(result.is_ok().then_some(message));
             let (id, answer) = (format!("only{message}"), result.map_or(Answer::Failed, answer_of));
             self.journal.write(Event::Called { began, topic, id, call, answer });

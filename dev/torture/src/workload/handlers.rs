@@ -29,11 +29,11 @@ pub(super) struct Handlers {
 }
 
 /// Writes the end of a run when it is dropped.
-struct Run {
+pub(super) struct Run {
     journal: Journal,
     hold: HoldId,
     role: Role,
-    ending: Ending,
+    pub ending: Ending,
 }
 
 impl Drop for Run {
@@ -42,69 +42,87 @@ impl Drop for Run {
     }
 }
 
+/// How a handler that returns its outcome may end.
+pub(super) const AUTOMATIC: [Ending; 12] = {
+    use Ending::{Done, Failed, Finish, Permanent, Renew};
+    [Done, Done, Done, Failed, Failed, Failed, Failed, Renew, Renew, Renew, Permanent, Finish]
+};
+
 impl Handlers {
-    /// Gives the ending to answer with. The history has another if the work stopped for a lost lease.
-    async fn run(&self, delivery: &Delivery<Ticket>, role: Role, endings: &[Ending]) -> Ending {
+    pub(super) fn begin(&self, delivery: &Delivery<Ticket>, role: Role) -> Run {
         let (meta, hold) = (delivery.meta(), delivery.hold());
         self.journal.write(Event::Started(Start {
             hold,
             role,
             due: time(meta.due()),
             planned: time(meta.planned()),
+            now: time(meta.started()),
             attempt: meta.attempt(),
             segment: meta.segment().map(|segment| segment.index),
         }));
-        let mut run = Run { journal: self.journal.clone(), hold, role, ending: Ending::Dropped };
-        let mut random = self.random.lock().fork();
-        let is_troublesome = delivery.message().is_multiple_of(self.trouble);
-        let is_slow = is_troublesome && random.u8(..self.slowness) == 0;
-        let longest =
-            if is_slow { self.longest_run.as_millis() as u64 } else { one_of(&mut random, &[0, 40]) };
-        let end = Instant::now() + millis(&mut random, 0..=longest);
-        let watch = one_of(
-            &mut random,
-            &[Watch::Never, Watch::Never, Watch::IsLeaseLost, Watch::IsInterrupted, Watch::Interrupted],
-        );
-        let mut interruption = work(meta, end, watch, &self.stopping).await;
-        // Listeners and final handlers cannot hand a message back, so they work on through a shutdown.
-        if interruption == Some(Interruption::Shutdown) && role != Role::Handler {
-            interruption = work(meta, end, Watch::Never, &self.stopping).await;
-        }
-        let answer = if is_troublesome { one_of(&mut random, endings) } else { endings[0] };
-        run.ending = match interruption {
-            None if answer == Ending::Renew && random.u8(..3) == 0 => Ending::HandedBackUnasked,
-            None if answer == Ending::Failed && role == Role::Handler && self.throttles => {
-                let delay = micros(millis(&mut random, 0..=150));
+        Run { journal: self.journal.clone(), hold, role, ending: Ending::Dropped }
+    }
+
+    pub(super) fn fork(&self) -> Rng {
+        self.random.lock().fork()
+    }
+
+    pub(super) fn is_troublesome(&self, ticket: &Ticket) -> bool {
+        ticket.message().is_multiple_of(self.trouble)
+    }
+
+    /// When its work ends, and how it looks out for an interruption meanwhile.
+    pub(super) fn plan(&self, ticket: &Ticket, random: &mut Rng) -> (Instant, Watch) {
+        let is_slow = self.is_troublesome(ticket) && random.u8(..self.slowness) == 0;
+        let longest = if is_slow { self.longest_run.as_millis() as u64 } else { one_of(random, &[0, 40]) };
+        let watches =
+            [Watch::Never, Watch::Never, Watch::IsLeaseLost, Watch::IsInterrupted, Watch::Interrupted];
+        (Instant::now() + millis(random, 0..=longest), one_of(random, &watches))
+    }
+
+    pub(super) fn pick(&self, ticket: &Ticket, endings: &[Ending], random: &mut Rng) -> Ending {
+        if self.is_troublesome(ticket) { one_of(random, endings) } else { endings[0] }
+    }
+
+    /// What it answers if nothing interrupts it: one of `endings`, a throttle, or a hand-back that nobody asked for.
+    pub(super) fn answer(&self, ticket: &Ticket, role: Role, endings: &[Ending], random: &mut Rng) -> Ending {
+        match self.pick(ticket, endings, random) {
+            Ending::Renew if random.u8(..3) == 0 => Ending::HandedBackUnasked,
+            Ending::Failed if role == Role::Handler && self.throttles => {
+                let delay = micros(millis(random, 0..=150));
                 match random.u8(..12) {
                     0 => Ending::ThrottledTopic(delay),
                     1..4 => Ending::ThrottledGroup(delay),
-                    _ => answer,
+                    _ => Ending::Failed,
                 }
             }
-            None => answer,
+            answer => answer,
+        }
+    }
+
+    /// Gives the ending to answer with. The history has another if the work stopped for a lost lease.
+    async fn run(&self, delivery: &Delivery<Ticket>, role: Role, endings: &[Ending]) -> Ending {
+        let (mut run, metas, random) = (self.begin(delivery, role), [delivery.meta()], &mut self.fork());
+        let (end, watch) = self.plan(delivery, random);
+        let mut interruption = work(&metas, end, watch, &self.stopping).await;
+        // Listeners and final handlers cannot hand a message back, so they work on through a shutdown.
+        if interruption == Some(Interruption::Shutdown) && role != Role::Handler {
+            interruption = work(&metas, end, Watch::Never, &self.stopping).await;
+        }
+        run.ending = match interruption {
+            None => self.answer(delivery, role, endings, random),
             Some(Interruption::LostLease) if role != Role::Handler || random.u8(..4) > 0 => Ending::Stopped,
             Some(_) => Ending::HandedBack,
         };
         if run.ending != Ending::Stopped {
             return run.ending;
         }
-        // Tidying up takes a while, in which the store may come back and even extend the lease.
-        if random.u8(..4) > 0 {
-            sleep(millis(&mut random, 1..=200)).await;
-        }
-        answer
+        tidy_up(random).await;
+        self.pick(delivery, endings, random)
     }
 
     pub(super) async fn handle(self, delivery: Delivery<Ticket>) -> HandlerResult {
-        use Ending::{Done, Failed, Finish, Permanent, Renew};
-        let endings =
-            [Done, Done, Done, Failed, Failed, Failed, Failed, Renew, Renew, Renew, Permanent, Finish];
-        let ending = self.run(&delivery, Role::Handler, &endings).await;
-        if ending == Failed && delivery.hold().is_multiple_of(8) {
-            // Unlike `panic!`, this prints nothing.
-            std::panic::resume_unwind(Box::new("on purpose"));
-        }
-        result(ending)
+        result_or_panic(self.run(&delivery, Role::Handler, &AUTOMATIC).await, delivery.hold())
     }
 
     pub(super) async fn handle_manual(self, delivery: Delivery<Ticket>, ack: Ack) -> HandlerResult<()> {
@@ -144,7 +162,22 @@ impl Handlers {
     }
 }
 
-fn result(ending: Ending) -> HandlerResult {
+/// It takes a while, in which the store may come back and even extend a lease that was lost.
+pub(super) async fn tidy_up(random: &mut Rng) {
+    if random.u8(..4) > 0 {
+        sleep(millis(random, 1..=200)).await;
+    }
+}
+
+pub(super) fn result_or_panic(ending: Ending, hold: HoldId) -> HandlerResult {
+    if ending == Ending::Failed && hold.is_multiple_of(8) {
+        // Unlike `panic!`, this prints nothing.
+        std::panic::resume_unwind(Box::new("on purpose"));
+    }
+    result(ending)
+}
+
+pub(super) fn result(ending: Ending) -> HandlerResult {
     match ending {
         Ending::Done => Ok(Outcome::done()),
         Ending::Finish => Ok(Outcome::finish()),

@@ -1,5 +1,7 @@
 //! The application under test, which is the same in the simulation and among real crashes.
 
+mod batch;
+mod debounce;
 mod drain;
 mod groups;
 mod handlers;
@@ -14,6 +16,7 @@ use std::time::Duration;
 use dq_core::{Channel, TopicName};
 use fastrand::Rng;
 
+pub(crate) use self::batch::Batching;
 pub(crate) use self::groups::GroupMix;
 pub(crate) use self::producer::{Mix, Producer};
 pub(crate) use self::ticket::Ticket;
@@ -23,7 +26,7 @@ use crate::history::Topic;
 const EVENTS: Channel<Ticket> = Channel::new(Topic::Events.name());
 
 impl Topic {
-    const ALL: [Self; 3] = [Self::Jobs, Self::Manual, Self::Events];
+    pub(crate) const ALL: [Self; 3] = [Self::Jobs, Self::Manual, Self::Events];
 
     /// Those that have a handler. A broadcast has no group.
     pub(crate) const HANDLED: [Self; 2] = [Self::Jobs, Self::Manual];

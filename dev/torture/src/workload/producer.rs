@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use dq_core::{PageRequest, Queue, Receipt, RepeatBuilder, Replayed, Rescheduled, Result, Schedule, Sent};
+use dq_core::{
+    BroadcastBuilder, PageRequest, Queue, Receipt, RepeatBuilder, Replayed, Rescheduled, Result, Schedule,
+    Sent,
+};
 use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::{EVENTS, GroupMix, Ticket, millis, one_of};
-use crate::history::{Answer, Call, Event, Line, MessageId, Model, Topic, micros};
+use crate::history::{Answer, Call, Event, Line, MessageId, Model, Timing, Topic, micros};
 use crate::journal::Journal;
 
 pub(super) const SERIES: [(Topic, &str); 2] = [(Topic::Jobs, "report"), (Topic::Manual, "sweep")];
@@ -20,10 +23,23 @@ pub(crate) struct Mix {
     pub series: f64,
     pub parked: f64,
     pub pauses: f64,
+    /// Several jobs at once, of which one is cancelled soon after. They are likely to share a batch.
+    pub bursts: f64,
+    pub debounces: f64,
+    pub triggers: f64,
+    /// Out of a hundred messages, how many have a limit of their own.
+    pub expiring: f64,
     /// Calls choose among this many ids of a topic, so that they meet each other's messages.
     pub ids: u64,
     /// `None` keeps every message plain.
     pub groups: Option<GroupMix>,
+}
+
+impl Mix {
+    pub(super) fn expires_after(&self, random: &mut Rng) -> Option<Duration> {
+        let longest = one_of(random, &[30, 400]);
+        (random.f64() * 100.0 < self.expiring).then(|| millis(random, 1..=longest))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +67,8 @@ impl Producer {
             self.reschedule(topic, &id, millis(random, 0..=400)).await;
         } else if falls_in(mix.series) {
             self.tend_a_series(number, random).await;
+        } else if falls_in(mix.triggers) {
+            self.trigger(one_of(random, &SERIES)).await;
         } else if falls_in(mix.parked) {
             self.tend_a_parked_message(topic, random).await;
         } else if falls_in(mix.pauses) {
@@ -58,6 +76,15 @@ impl Producer {
             let _ = self.queue.pause(&topic.typed()).await;
             sleep(millis(random, 0..=400)).await;
             self.steer(topic, Call::Resume(None), self.queue.resume(&topic.typed())).await;
+        } else if falls_in(mix.bursts) {
+            self.send_in_order(Topic::Jobs, number, Line::default(), random).await;
+            sleep(millis(random, 0..=300)).await;
+            self.cancel(Topic::Jobs, &format!("only{number}")).await;
+        } else if topic != Topic::Events && falls_in(mix.debounces) {
+            // Other calls would end most windows early, so they meet only some.
+            let id = if random.u8(..3) == 0 { id } else { format!("edited{}", number / 16) };
+            let line = groups.map(|groups| groups.line(number, true, random)).unwrap_or_default();
+            self.debounce(topic, &id, number, line, random).await;
         } else if let Some(groups) = groups.filter(|groups| falls_in(groups.batches)) {
             self.send_in_order(topic, number, groups.line_with_group(number, random), random).await;
         } else if let Some(groups) = groups.filter(|groups| falls_in(groups.steering)) {
@@ -85,8 +112,10 @@ impl Producer {
     async fn send(&self, topic: Topic, id: &str, message: MessageId, line: Line, random: &mut Rng) {
         let delay = if random.u8(..4) == 0 { Duration::ZERO } else { millis(random, 1..=400) };
         let (if_absent, is_plain, ticket) = (random.u8(..6) == 0, random.u8(..3) > 0, Ticket::new(message));
+        let expires_after = self.mix.expires_after(random);
         let (model, sending) = if topic == Topic::Events {
             let send = self.queue.broadcast(&EVENTS, &ticket).id(id).after(delay);
+            let send = expires_after.into_iter().fold(send, BroadcastBuilder::expires_after);
             let send = if if_absent { send.if_absent() } else { send };
             if is_plain {
                 (Model::Single, send.into_future())
@@ -94,7 +123,7 @@ impl Producer {
                 (Model::Everywhere, send.everywhere().into_future())
             }
         } else {
-            let send = self.send_to(topic, line, &ticket).id(id).after(delay);
+            let send = self.send_to(topic, line, expires_after, &ticket).id(id).after(delay);
             let send = if if_absent { send.if_absent() } else { send };
             if is_plain {
                 (Model::Single, send.into_future())
@@ -103,7 +132,8 @@ impl Producer {
                 (Model::Segmented(offsets.map(micros).into()), send.segments(offsets).into_future())
             }
         };
-        let call = Call::Send { message, delay: micros(delay), model, if_absent, line };
+        let timing = Timing { expires_after: expires_after.map(micros), debounce: None };
+        let call = Call::Send { message, delay: micros(delay), model, if_absent, line, timing };
         self.record(topic, id, call, async { sending.await.map(answer_of) }).await;
     }
 
@@ -111,8 +141,8 @@ impl Producer {
     pub(crate) async fn send_padded(&self, message: MessageId, padding: usize) -> bool {
         let (topic, id, ticket) =
             (Topic::Jobs, format!("large{message}"), Ticket::new(message).padded(padding));
-        let call =
-            Call::Send { message, delay: 0, model: Model::Single, if_absent: false, line: Line::default() };
+        let (line, timing) = Default::default();
+        let call = Call::Send { message, delay: 0, model: Model::Single, if_absent: false, line, timing };
         let mut is_confirmed = false;
         let send = async {
             let receipt = self.queue.send(&topic.typed(), &ticket).id(&id).await?;
@@ -139,6 +169,11 @@ impl Producer {
         self.record(topic, id, Call::Reschedule { delay: micros(delay) }, reschedule).await;
     }
 
+    async fn trigger(&self, (topic, id): (Topic, &str)) {
+        let trigger = async { Ok(found(self.queue.trigger(&topic.typed(), id).await?.was_found())) };
+        self.record(topic, id, Call::Trigger, trigger).await;
+    }
+
     async fn tend_a_series(&self, message: MessageId, random: &mut Rng) {
         let (topic, id) = one_of(random, &SERIES);
         match random.u8(..10) {
@@ -147,13 +182,17 @@ impl Producer {
             _ => {
                 let period = millis(random, 50..=300);
                 let line = self.mix.groups.map(|groups| groups.line(0, true, random)).unwrap_or_default();
+                let expires_after = self.mix.expires_after(random);
                 let repeat = async {
                     let (schedule, ticket) = (Schedule::every(period)?, Ticket::new(message));
                     let repeat =
                         self.queue.repeat(&topic.typed(), id, schedule, &ticket).priority(line.priority);
+                    let repeat = expires_after.into_iter().fold(repeat, RepeatBuilder::expires_after);
                     line.group.into_iter().fold(repeat, RepeatBuilder::group).await.map(answer_of)
                 };
-                self.record(topic, id, Call::Repeat { message, period: micros(period), line }, repeat).await;
+                let timing = Timing { expires_after: expires_after.map(micros), debounce: None };
+                let call = Call::Repeat { message, period: micros(period), line, timing };
+                self.record(topic, id, call, repeat).await;
             }
         }
     }

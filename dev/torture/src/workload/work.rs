@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use dq_core::Meta;
+use futures::future::select_all;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
@@ -40,20 +41,24 @@ pub(super) enum Interruption {
     Shutdown,
 }
 
-/// Works until `end`, unless `watch` shows an interruption first.
+/// Works until `end`, unless `watch` shows an interruption of one of `metas` first.
 pub(super) async fn work(
-    meta: &Meta,
+    metas: &[&Meta],
     end: Instant,
     watch: Watch,
     stopping: &Stopping,
 ) -> Option<Interruption> {
+    let any = |is_so: fn(&Meta) -> bool| metas.iter().any(|meta| is_so(meta));
     let is_interrupted = match watch {
         Watch::Never => look_until(end, Duration::MAX, || false).await,
-        Watch::IsLeaseLost => look_until(end, BETWEEN_LOOKS, || meta.is_lease_lost()).await,
-        Watch::IsInterrupted => look_until(end, BETWEEN_LOOKS, || meta.is_interrupted()).await,
-        Watch::Interrupted => Instant::now() < end && timeout_at(end, meta.interrupted()).await.is_ok(),
+        Watch::IsLeaseLost => look_until(end, BETWEEN_LOOKS, || any(Meta::is_lease_lost)).await,
+        Watch::IsInterrupted => look_until(end, BETWEEN_LOOKS, || any(Meta::is_interrupted)).await,
+        Watch::Interrupted => {
+            let first = select_all(metas.iter().map(|meta| Box::pin(meta.interrupted())));
+            Instant::now() < end && timeout_at(end, first).await.is_ok()
+        }
     };
-    let is_lost = || matches!(watch, Watch::IsLeaseLost) || !stopping.is_set() || meta.is_lease_lost();
+    let is_lost = || matches!(watch, Watch::IsLeaseLost) || !stopping.is_set() || any(Meta::is_lease_lost);
     is_interrupted.then(|| if is_lost() { Interruption::LostLease } else { Interruption::Shutdown })
 }
 

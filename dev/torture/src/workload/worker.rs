@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::handlers::Handlers;
 use super::work::Stopping;
-use super::{EVENTS, Ticket, millis};
+use super::{Batching, EVENTS, Ticket, millis};
 use crate::history::{Event, LISTENERS, Setup, Topic};
 use crate::journal::Journal;
 
@@ -29,6 +29,8 @@ pub(crate) struct Habits {
     pub longest_run: Duration,
     /// If not, it relies on the limits that the store has.
     pub declares_limits: bool,
+    /// How it takes [`Topic::Jobs`], if not one by one.
+    pub batching: Option<Batching>,
 }
 
 /// A worker whose handlers can tell its end from a lost lease without asking dq.
@@ -75,10 +77,16 @@ pub(crate) async fn start_worker(
         .poll_interval(habits.poll_interval)
         .hand_back(random.u8(..5) > 0);
     let (automatic, manual) = (handlers.clone(), handlers.clone());
-    let routes = [
-        Topic::Jobs.typed().handle(move |delivery| automatic.handle(delivery)),
-        Topic::Manual.typed().handle_manual(move |delivery, ack| manual.handle_manual(delivery, ack)),
-    ];
+    let jobs = match habits.batching {
+        Some(Batching { max, linger }) => {
+            journal.write(Event::TakesBatches { max, concurrency: habits.concurrency });
+            Topic::Jobs.typed().handle_batch(max, linger, move |batch| automatic.handle_batch(batch))
+        }
+        None => Topic::Jobs.typed().handle(move |delivery| automatic.handle(delivery)),
+    };
+    let expires_after = |topic| setup.expires_after.get(&topic).copied().unwrap_or_default();
+    let routes =
+        [jobs, Topic::Manual.typed().handle_manual(move |delivery, ack| manual.handle_manual(delivery, ack))];
     for (topic, mut route) in Topic::HANDLED.into_iter().zip(routes) {
         if let Some(limits) = setup.limits.get(&topic).filter(|_| habits.declares_limits) {
             route = with_limits(route, limits);
@@ -87,11 +95,12 @@ pub(crate) async fn start_worker(
             let handlers = handlers.clone();
             route = route.on_final(move |delivery, _| handlers.on_final(delivery));
         }
-        builder = builder.route(route);
+        builder = builder.route(route.expires_after(expires_after(topic)));
     }
     for listener in 0..LISTENERS {
         let handlers = handlers.clone();
-        builder = builder.route(EVENTS.listen(move |delivery| handlers.listen(delivery, listener)));
+        let route = EVENTS.listen(move |delivery| handlers.listen(delivery, listener));
+        builder = builder.route(route.expires_after(expires_after(Topic::Events)));
     }
     let builder = with_balancer(with_scheduler(builder, &mut random), &mut random);
     let worker = builder.start().await.expect("the settings are valid");
@@ -111,6 +120,7 @@ fn configure(builder: WorkerBuilder, setup: &Setup) -> WorkerBuilder {
         .renew_after(setup.renew_after)
         .max_deliveries(setup.max_deliveries)
         .unacked(setup.unacked)
+        .expired(setup.expired)
         .heartbeat(setup.heartbeat)
 }
 

@@ -9,7 +9,7 @@ use dq_torture::history::Ending::{
 };
 use dq_torture::history::{Answer, Call, Event, Line, Model, Topic};
 
-use crate::story::{Story, WORKER, send};
+use crate::story::{Story, WORKER, repeat, send};
 
 fn single() -> Story {
     Story::sent(Model::Single).at(100)
@@ -143,11 +143,7 @@ fn budgets_are_kept() {
 
 #[test]
 fn occurrences_neither_overlap_nor_double() {
-    let series = || {
-        Story::begun_by(Call::Repeat { message: 1, period: 100_000, line: Line::default() })
-            .at(100)
-            .step(None, 100)
-    };
+    let series = || Story::begun_by(repeat()).at(100).step(None, 100);
     let first = || series().run(Done, WaitUntil(200_000));
     first().at(200).step(None, 200).run(Finish, Remove).is_fine();
     first().at(200).run(Finish, Remove).breaks(Rule::Series);
@@ -182,7 +178,7 @@ fn everywhere_reaches_each_healthy_worker() {
 #[test]
 fn everywhere_owes_no_copy_to_a_worker_that_joins_after_the_copies_were_stored() {
     let join = |story: Story| story.by(2, Event::Joined { node: "other".into() });
-    let sent = || Story::sent(Model::Everywhere).at(50);
+    let sent = || Story::sent(Model::Everywhere).step(None, 100).at(50);
     let handed_back = |story: Story| story.at(100).claim().release(WaitUntil(100_000)).at(150);
     // Only an original whose copies are stored is assigned, so its first holder stored them.
     let assigned = |story: Story| story.at(200).claim().release(Assign).at(300).done();

@@ -1,4 +1,4 @@
-use dq_torture::check::{Rule, check};
+use dq_torture::check::{Case, Rule, check};
 use dq_torture::history::FaultKind::{
     Busy, FailedCall, Hint, Kill, LateCall, LostReply, Shutdown, Slow, Stall, Swallow,
 };
@@ -16,6 +16,28 @@ fn no_seed_breaks_a_rule() {
     assert!(totals.stopped > 3 && totals.handed_back > 3, "{totals}");
     assert!(totals.grouped > 4_000 && totals.deliveries - totals.grouped > 4_000, "{totals}");
     assert!(totals.throttles > 200 && totals.in_line > 2_000 && totals.passed_over > 200, "{totals}");
+    for (case, least) in [
+        (Case::ExpiredWaiting, 500),
+        (Case::ExpiredInTheWorker, 25),
+        (Case::ExpiredBeforeARetry, 25),
+        (Case::ExpiredAndDiscarded, 250),
+        (Case::Refund, 100),
+        (Case::LateReplay, 10),
+        (Case::Debounced, 800),
+        (Case::DebouncedToMaxWait, 200),
+        (Case::DebouncedWhileRunning, 30),
+        (Case::DebouncedInARace, 50),
+        (Case::Batch, 100),
+        (Case::FullBatch, 40),
+        (Case::BatchOfOrderedGroups, 10),
+        (Case::BatchWithMixedResults, 5),
+        (Case::BatchRunAgainForOneLease, 1),
+        (Case::Trigger, 80),
+        (Case::TriggerWhileRunning, 5),
+        (Case::BeatAfterATrigger, 3),
+    ] {
+        assert!(totals.cases.get(&case) >= Some(&least), "too few of {case:?} in:\n{totals}");
+    }
     for kind in [Kill, Shutdown, Stall, Swallow, LostReply, FailedCall, Slow, Busy, Hint, LateCall] {
         assert!(totals.faults.contains_key(&kind), "no {kind:?} in:\n{totals}");
     }
@@ -40,11 +62,12 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-fn every_fifth_seed_has_no_faults_and_no_repeats() {
+fn every_fifth_seed_has_no_faults_and_repeats_only_what_was_handed_back() {
     for seed in (0..50).step_by(5) {
         let totals = check(&simulate(seed)).totals;
+        // A batch is handed back when one of its messages is cancelled.
         assert!(
-            totals.deliveries > 0 && totals.faults.is_empty() && totals.repeats == 0,
+            totals.deliveries > 0 && totals.faults.is_empty() && totals.repeats <= totals.handed_back,
             "seed {seed}:\n{totals}"
         );
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dq_core::{Limits, Unacked};
+use dq_core::{Expired, Limits, Unacked};
 use dq_torture::check::{Rule, check};
 use dq_torture::history::*;
 
@@ -13,9 +13,12 @@ pub(crate) struct Story {
     pub history: History,
     /// What the next run is told.
     pub next: Start,
+    /// What the next settlement says, beside its hold, action and copy.
+    says: Settlement,
     now: Micros,
     /// The message that steps are about.
     message: MessageId,
+    shares_an_id: bool,
     records: BTreeMap<MessageId, Record>,
 }
 
@@ -24,13 +27,22 @@ struct Record {
     stamp: u64,
     revision: u32,
     due: Micros,
+    is_given_up: bool,
     claims: u32,
     hold: HoldId,
 }
 
 pub(crate) fn send(message: MessageId, delay: Micros, model: Model, line: Line) -> Call {
-    Call::Send { message, delay, model, if_absent: false, line }
+    Call::Send { message, delay, model, if_absent: false, line, timing: Timing::default() }
 }
+
+/// Message 1, every 100.
+pub(crate) fn repeat() -> Call {
+    Call::Repeat { message: 1, period: 100_000, line: Line::default(), timing: Timing::default() }
+}
+
+const PLAIN_SETTLEMENT: Settlement =
+    Settlement { hold: 0, action: Action::Remove, park: None, planned: None, given_up: None, refunds: false };
 
 impl Story {
     /// Message 1 is sent at 0, to be due at 100. Leases last 1,000, and there is one retry, after 50.
@@ -54,6 +66,8 @@ impl Story {
             max_deliveries: 20,
             retry_segments: false,
             unacked: Unacked::Park,
+            expired: Expired::Park,
+            expires_after: BTreeMap::new(),
             heartbeat: second,
             store_timeout: second,
             has_final_handler: false,
@@ -62,14 +76,18 @@ impl Story {
             commits_may_hang: false,
             restarts_undo_claims: false,
             turn_slack: Duration::ZERO,
+            clock_slack: Duration::ZERO,
             limits: BTreeMap::new(),
         };
-        let next = Start { hold: 0, role: Role::Handler, due: 0, planned: 0, attempt: 1, segment: None };
+        let next =
+            Start { hold: 0, role: Role::Handler, due: 0, planned: 0, now: 0, attempt: 1, segment: None };
         Self {
             history: History { setup, entries: Vec::new() },
             next,
+            says: PLAIN_SETTLEMENT,
             now: 0,
             message: 1,
+            shares_an_id: false,
             records: BTreeMap::new(),
         }
     }
@@ -80,13 +98,32 @@ impl Story {
         story
     }
 
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Setup)) -> Self {
+        change(&mut self.history.setup);
+        self
+    }
+
+    pub(crate) fn saying(mut self, change: impl FnOnce(&mut Settlement)) -> Self {
+        change(&mut self.says);
+        self
+    }
+
+    pub(crate) fn role(mut self, role: Role) -> Self {
+        self.next.role = role;
+        self
+    }
+
     pub(crate) fn about(self, message: MessageId) -> Self {
         Self { message, ..self }
     }
 
-    /// Message 1 has the id "a", 2 has "b", and so on.
+    pub(crate) fn sharing_an_id(self) -> Self {
+        Self { shares_an_id: true, ..self }
+    }
+
+    /// Message 1 has the id "a", 2 has "b", and so on, unless all share the first.
     fn id(&self) -> String {
-        char::from(b'a' + self.message as u8 - 1).into()
+        char::from(b'a' + if self.shares_an_id { 0 } else { self.message as u8 - 1 }).into()
     }
 
     fn record(&mut self) -> &mut Record {
@@ -150,6 +187,11 @@ impl Story {
         self
     }
 
+    pub(crate) fn told_due(mut self, millis: u64) -> Self {
+        self.next.due = millis * 1000;
+        self
+    }
+
     pub(crate) fn attempt(mut self, attempt: u32) -> Self {
         self.next.attempt = attempt;
         self
@@ -158,18 +200,35 @@ impl Story {
     pub(crate) fn claim(mut self) -> Self {
         self.next.hold += 1;
         let (hold, now, id, message) = (self.next.hold, self.now, self.id(), self.message);
+        let planned = self.next.planned;
         let record = self.record();
         (record.hold, record.claims) = (hold, record.claims + 1);
-        let Record { stamp, revision, due, claims, .. } = *record;
-        let claim = Claim { hold, now, topic: Topic::Jobs, id, message, stamp, revision, due, claims };
+        let Record { stamp, revision, due, is_given_up, claims, .. } = *record;
+        let claim = Claim {
+            hold,
+            now,
+            topic: Topic::Jobs,
+            id,
+            message,
+            stamp,
+            revision,
+            due,
+            planned,
+            is_given_up,
+            claims,
+        };
         self.by(WORKER, Event::Claimed(claim))
     }
 
     /// Claims the record, and starts its handler.
     pub(crate) fn start(self) -> Self {
-        let claimed = self.claim();
-        let start = claimed.next.clone();
-        claimed.by(WORKER, Event::Started(start))
+        self.claim().begin()
+    }
+
+    /// Starts the handler of the record's latest hold.
+    pub(crate) fn begin(mut self) -> Self {
+        let start = Start { hold: self.record().hold, ..self.next.clone() };
+        self.by(WORKER, Event::Started(start))
     }
 
     pub(crate) fn end(mut self, ending: Ending) -> Self {
@@ -178,9 +237,13 @@ impl Story {
     }
 
     pub(crate) fn settle(mut self, hold: HoldId, action: Action, park: Option<&str>) -> Self {
+        let says = std::mem::replace(&mut self.says, PLAIN_SETTLEMENT);
+        let planned = if let Action::WaitUntil(due) = action { Some(due) } else { None };
         let record = self.record();
         (record.revision, record.claims) = (record.revision + 1, 0);
-        let settling = Event::Settling { hold, action, park: park.map(Into::into) };
+        record.is_given_up = says.given_up.is_some() && park.is_none();
+        let settling =
+            Event::Settling(Settlement { hold, action, park: park.map(Into::into), planned, ..says });
         self.by(WORKER, settling).by(WORKER, Event::Settled { hold, applied: true })
     }
 

@@ -9,7 +9,7 @@ use std::env;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use dq_torture::check::check;
+use dq_torture::check::{Case, check};
 use dq_torture::crash::{Backend, Load};
 use dq_torture::history::FaultKind::{
     Cut, Kill, LostReply, ServerRestart, Shutdown, Stall, StalledReply, Swallow,
@@ -46,6 +46,9 @@ fn survives(backend: Backend) {
     assert!(report.violations.is_empty(), "the history is in {}", directory.keep().display());
     assert!(report.totals.messages > 0 && report.totals.deliveries > 0);
     assert!(history.setup.limits.is_empty() || report.totals.grouped > 0);
+    for case in [Case::ExpiredWaiting, Case::Debounced, Case::Batch] {
+        assert!(report.totals.cases.contains_key(&case), "no {case:?}");
+    }
     for kind in [Kill, Shutdown, Stall, ServerRestart, Cut, Swallow, LostReply, StalledReply] {
         assert!(report.totals.faults.contains_key(&kind), "no {kind:?}");
     }

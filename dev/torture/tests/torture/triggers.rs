@@ -1,0 +1,60 @@
+//! Histories that break the rules of triggers, beside ones that nearly do.
+
+use dq_torture::check::Rule;
+use dq_torture::history::Action::{Remove, WaitUntil};
+use dq_torture::history::Ending::{Done, Finish};
+use dq_torture::history::{Answer, Call};
+
+use crate::story::{Story, repeat};
+
+/// The occurrence at 100 has begun.
+fn running() -> Story {
+    Story::begun_by(repeat()).at(100).due(100).step(None, 100).start()
+}
+
+fn waiting() -> Story {
+    running().end(Done).release(WaitUntil(200_000))
+}
+
+fn trigger(story: Story, at: u64) -> Story {
+    story.at(at).call(Call::Trigger, Answer::Changed).rewritten()
+}
+
+fn occurrence(story: Story, planned: u64, next: u64) -> Story {
+    story.at(planned).due(planned).step(None, planned).run(Done, WaitUntil(next * 1000))
+}
+
+fn last(story: Story, planned: u64) -> Story {
+    story.at(planned).due(planned).step(None, planned).run(Finish, Remove)
+}
+
+fn triggered_at_130(next: u64) -> Story {
+    occurrence(trigger(waiting(), 130), 130, next)
+}
+
+#[test]
+fn a_trigger_runs_an_occurrence_at_once() {
+    last(triggered_at_130(200), 200).is_fine();
+    last(trigger(waiting(), 130), 200).breaks(Rule::Trigger);
+    last(waiting().at(130).call(Call::Trigger, Answer::Failed), 200).is_fine();
+}
+
+#[test]
+fn a_trigger_during_an_occurrence_runs_one_after_it() {
+    let triggered = || running().at(110).call(Call::Trigger, Answer::Changed);
+    let ended = |next| triggered().at(130).end(Done).release(WaitUntil(next));
+    last(occurrence(ended(130_000), 130, 200), 200).is_fine();
+    last(ended(200_000), 200).breaks(Rule::Trigger);
+}
+
+#[test]
+fn the_schedule_keeps_its_beat() {
+    last(triggered_at_130(230), 230).breaks(Rule::Trigger);
+    last(triggered_at_130(300), 300).breaks(Rule::Trigger);
+}
+
+#[test]
+fn no_occurrence_comes_unasked() {
+    last(waiting(), 130).breaks(Rule::Lost);
+    last(triggered_at_130(140), 140).breaks(Rule::Trigger);
+}
