@@ -22,6 +22,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 async fn run(settings: Settings) -> Result<()> {
     let may_tick =
         settings.scheduler.is_some() || settings.topics.values().any(|topic| topic.scheduler.is_some());
+    let may_expire = settings.expires_after.is_some()
+        || settings.topics.values().any(|topic| topic.expires_after.is_some());
     let queue = Queue::builder(MemoryStore::new()).settings(settings).seed(1).build()?;
     let handler = |job: Delivery<Vec<u8>>| async move {
         if job[0] == 0 { Ok(()) } else { Err(std::io::Error::other("told to fail").into()) }
@@ -31,8 +33,11 @@ async fn run(settings: Settings) -> Result<()> {
     queue.send(&TOPIC, &vec![0]).id("good").await.expect("one byte is within every limit");
     tokio::time::sleep(Duration::from_millis(20)).await;
     let is_stored = queue.get(&TOPIC, "good").await.unwrap().is_some();
-    assert_eq!(worker.health().routes[0].done, u64::from(!is_stored));
+    let route = worker.health().routes.remove(0);
+    let expired = if may_expire { route.parked + route.discarded } else { 0 };
+    assert_eq!(route.done + expired, u64::from(!is_stored));
     assert!(may_tick || !is_stored, "it was not delivered");
+    queue.cancel(&TOPIC, "good").await.unwrap();
 
     // With no delay and a large budget, retries would never let paused time move on.
     queue.send(&TOPIC, &vec![1]).id("bad").at(std::time::UNIX_EPOCH).await.unwrap();
@@ -42,6 +47,8 @@ async fn run(settings: Settings) -> Result<()> {
     assert!(worker.health().is_ok());
     worker.shutdown().await;
     let is_stored = queue.get(&TOPIC, "bad").await.unwrap().is_some();
-    assert_eq!(queue.stats(&TOPIC).await.unwrap().parked, u64::from(!is_stored), "it was lost or doubled");
+    let discarded = if may_expire { worker.health().routes[0].discarded } else { 0 };
+    let given_up = queue.stats(&TOPIC).await.unwrap().parked.get() + discarded;
+    assert_eq!(given_up, expired + u64::from(!is_stored), "it was lost or doubled");
     Ok(())
 }

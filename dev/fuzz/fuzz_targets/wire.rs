@@ -91,5 +91,6 @@ async fn start_worker(queue: &Queue) -> (Worker, Arc<Mutex<Vec<Vec<u8>>>>) {
 
 fn describe(message: &Message<Vec<u8>>) -> String {
     let progress = (message.attempt(), message.renewals(), message.segment(), message.last_error());
-    format!("{:?}", (message, message.bytes(), message.headers(), message.schedule(), progress))
+    let series = (message.schedule(), message.starting(), message.until(), message.jitter());
+    format!("{:?}", (message, message.bytes(), message.headers(), message.expires_after(), series, progress))
 }
