@@ -5,7 +5,9 @@ use std::io::Write;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{cron, groups, import, inspect, listen, parked, schema, send, stats, steer};
+use crate::commands::{
+    bulk, cron, export, get, groups, history, import, list, listen, nodes, parked, schema, send, stats, steer,
+};
 use crate::connect::Target;
 use crate::output::{Format, Unwritten};
 
@@ -44,30 +46,46 @@ enum Command {
   dq send cache.clear prices --everywhere
   dq send reports sales --id nightly --repeat 'CRON_TZ=Asia/Shanghai 0 3 * * *'")]
     Send(send::Send),
-    /// Send a message for each line of a JSON Lines file
+    /// Send the lines of a JSON Lines file, or restore an export
     #[command(after_help = r#"Example:
   echo '{"payload": {"order": 17}, "id": 17, "after": "30m"}' > orders.jsonl
   dq import orders.expire orders.jsonl"#)]
     Import(import::Import),
+    /// Write a whole topic as JSON Lines that `import` restores on any store
+    #[command(after_help = "Examples:
+  dq export mail > mail.jsonl
+  dq export mail --url redis://old | dq import mail - --url postgres://new")]
+    Export(export::Export),
     /// Take messages as they fall due: print each, and run a command for it if one is given
     #[command(after_help = "Examples:
   dq listen orders.expire --count 1 --json
   dq listen jobs --retries 5 --timeout 10m -- ./run-job
   dq listen mail --retry-after 5s,1m,30m --expires-after 1h
   dq listen hooks --ordered --group-rate 5/s -- ./post")]
-    Listen(listen::Listen),
-    /// Count the messages of one topic, or of all
-    #[command(after_help = "Example:\n  dq stats orders.expire")]
+    Listen(Box<listen::Listen>),
+    /// Count the messages and workers of one topic, or of all
+    #[command(after_help = "Examples:\n  dq stats\n  dq stats orders.expire --ahead 1m,1h,1d")]
     Stats(stats::Stats),
     /// List a topic's messages, earliest first
-    #[command(after_help = "Example:\n  dq list orders.expire | head")]
-    List(inspect::List),
-    /// Show one message in full
+    #[command(
+        after_help = "Examples:\n  dq list orders.expire --limit 10\n  dq list hooks --status due --error 503"
+    )]
+    List(list::List),
+    /// Show one message in full, with why it waits or who runs it
     #[command(after_help = "Example:\n  dq get orders.expire 17")]
-    Get(inspect::Get),
-    /// Remove a message, with any segments or occurrences that it has left
-    #[command(after_help = "Example:\n  dq cancel orders.expire 17")]
+    Get(get::Get),
+    /// Show what happened to a topic's messages, or to one
+    #[command(after_help = "Examples:\n  dq history orders.expire 17\n  dq history orders.expire --limit 20")]
+    History(history::History),
+    /// Remove one message or all that match, with any segments or occurrences that they have left
+    #[command(
+        after_help = "Examples:\n  dq cancel orders.expire 17\n  dq cancel mail --group tenant-7 --dry-run"
+    )]
+    #[command(override_usage = "dq cancel [OPTIONS] <TOPIC> <ID|--all|FILTERS>")]
     Cancel(steer::Cancel),
+    /// Delete a topic: its messages, pauses, limits, history and name
+    #[command(after_help = "Example:\n  dq purge orders.test --yes")]
+    Purge(bulk::Purge),
     /// Move a message's next delivery
     #[command(after_help = "Example:\n  dq reschedule orders.expire 17 --after 1h")]
     Reschedule(steer::Reschedule),
@@ -90,10 +108,10 @@ enum Command {
     /// End the pause or the throttle of a topic, or of one group
     #[command(after_help = "Examples:\n  dq resume orders.expire\n  dq resume hooks --group endpoint-7")]
     Resume(steer::Switch),
-    /// List the workers that are live on a topic
+    /// List the workers that are live on a topic, with their rates
     #[command(after_help = "Example:\n  dq nodes orders.expire")]
-    Nodes(inspect::Nodes),
-    /// List, replay or discard the messages that dq gave up on
+    Nodes(nodes::Nodes),
+    /// List, count, replay or discard the messages that dq gave up on
     #[command(subcommand, after_help = "Example:\n  dq parked list jobs")]
     Parked(parked::Command),
     /// Show the next times of a schedule; needs no store
@@ -132,11 +150,14 @@ impl Cli {
         match self.command {
             Command::Send(send) => send.run(target.resolve()?, format).await,
             Command::Import(import) => import.run(target.resolve()?, format).await,
+            Command::Export(export) => export.run(target.resolve()?).await,
             Command::Listen(listen) => listen.run(target.resolve()?, format).await,
             Command::Stats(stats) => stats.run(target.resolve()?, format).await,
             Command::List(list) => list.run(target.resolve()?, format).await,
             Command::Get(get) => get.run(target.resolve()?, format).await,
             Command::Cancel(cancel) => cancel.run(target.resolve()?, format).await,
+            Command::History(history) => history.run(target.resolve()?, format).await,
+            Command::Purge(purge) => purge.run(target.resolve()?, format).await,
             Command::Reschedule(reschedule) => reschedule.run(target.resolve()?, format).await,
             Command::Trigger(trigger) => trigger.run(target.resolve()?, format).await,
             Command::Groups(groups) => groups.run(target.resolve()?, format).await,

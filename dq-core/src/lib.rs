@@ -35,6 +35,7 @@
 //! | handle them in batches, or wrap and watch all handlers | [`Topic::handle_batch`], [`WorkerBuilder::around`], [`WorkerBuilder::on_event`] |
 //! | keep order, share workers fairly and obey rate limits | [`SendBuilder::group`], [`SendBuilder::priority`], [`HandlerRoute::ordered`], [`Rate`] |
 //! | look inside, and replay what failed | [`Queue::stats`], [`Queue::list`], [`Queue::parked`] |
+//! | learn what happened or what is stuck, and change many at once | [`Queue::history`], [`Queue::blocked`], [`Queue::select`] |
 //! | choose when messages are taken, and by whom | [`Scheduler`], [`LoadBalancer`] |
 //! | configure from a file | [`Settings`] |
 //! | write a backend | [`store`], [`backend`] |
@@ -54,6 +55,7 @@
 //!
 //! | feature | adds |
 //! | --- | --- |
+//! | `json` | `Queue::export` and `Queue::import`, and `Serialize` for [`Message`] and [`Parked`] |
 //! | `metrics` | `dq_*` counters, gauges and histograms, through the `metrics` facade |
 //! | `tzdb-bundle` | a built-in time zone database, for `CRON_TZ` on a system that has none (no `tzdata`) |
 //!
@@ -95,17 +97,22 @@ pub use metrics;
 pub use tracing;
 
 pub use self::balancer::{
-    Candidate, Cluster, LeastLoaded, LoadBalancer, Node, Pick, Random, RoundRobin, Sticky,
+    Activity, Candidate, Cluster, LeastLoaded, LoadBalancer, Node, Pick, Random, RoundRobin, RunningMessage,
+    Sticky,
 };
 pub use self::duration::parse_duration;
 pub use self::error::{BoxError, Error, Result};
 pub use self::handler::{Ack, AckProbe, Acked, Delivery, HandlerResult, Meta, Outcome, ResultExt};
-pub use self::handler::{AckBuilder, BatchOutcome, DeliveryOutcome, Event, Next, Panicked, TimedOut};
+pub use self::handler::{AckBuilder, BatchOutcome, Event, Next, Panicked, TimedOut};
 pub use self::handler::{HandlerRoute, ListenerRoute, Route};
 pub use self::message::{AnyTopic, Channel, Codec, Failure, Headers, Json, Raw, Reason, Segment, Topic};
+pub use self::message::{DeliveryOutcome, HistoryEntry, MessageModel};
 pub use self::names::{Group, Id, NodeId, TopicName};
 pub use self::policy::{Backoff, Expired, Final, Unacked};
 pub use self::propagate::Propagator;
+#[cfg(feature = "json")]
+pub use self::queue::ExportLine;
+pub use self::queue::{Ahead, Cause, Explained, Filter, Overview, Selection, Summary};
 pub use self::queue::{Blocked, GroupStats, LimitBuilder, TopicLimits};
 pub use self::queue::{
     BroadcastBuilder, CancelBuilder, QueueBuilder, RepeatBuilder, RescheduleBuilder, SendBuilder,
@@ -119,7 +126,7 @@ pub use self::rate::Rate;
 pub use self::schedule::Schedule;
 pub use self::scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
 pub use self::settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
-pub use self::store::{Count, Cursor, Limits, Page, PageRequest, Priority, Store, StoreError};
+pub use self::store::{Count, Cursor, Limits, Page, PageRequest, Priority, Retention, Store, StoreError};
 pub use self::wire::Compression;
 pub use self::worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
 

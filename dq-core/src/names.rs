@@ -189,6 +189,14 @@ impl Default for Namespace {
     }
 }
 
+/// The one of `all` that is displayed as `text`, in any case.
+pub(crate) fn parse_choice<T: Copy + fmt::Display>(what: &'static str, all: &[T], text: &str) -> Result<T> {
+    let names: Vec<_> = all.iter().map(T::to_string).collect();
+    let found = names.iter().zip(all).find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    let refusal = || Error::invalid(what, format!("{text:?} is not one of {}", names.join(", ")));
+    found.map(|(_, choice)| *choice).ok_or_else(refusal)
+}
+
 fn check(what: &'static str, text: &str, max_len: usize, reserved: &[char]) -> Result<()> {
     if text.is_empty() || text.len() > max_len {
         return Err(Error::invalid(

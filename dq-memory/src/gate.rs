@@ -13,12 +13,17 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(crate) fn rate_allows_at(&self, rate: Option<Rate>) -> Timestamp {
+    fn rate_allows_at(&self, rate: Option<Rate>) -> Timestamp {
         rate.map_or(Timestamp::MIN, |rate| self.booked_until - rate.tolerance())
     }
 
     pub(crate) fn opens_at(&self, rate: Option<Rate>) -> Timestamp {
         self.rate_allows_at(rate).max(self.throttled_until)
+    }
+
+    /// By its throttle, and by its rate.
+    pub(crate) fn closed_until(&self, rate: Option<Rate>, now: Timestamp) -> [Option<Timestamp>; 2] {
+        [self.throttled_until, self.rate_allows_at(rate)].map(|time| (time > now).then(|| time.round_up()))
     }
 
     /// From then on it is as good as new.

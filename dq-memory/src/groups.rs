@@ -115,6 +115,14 @@ impl Groups {
         Place::new(due, self.sequence)
     }
 
+    /// Keeps new places behind one that came with a put.
+    pub(crate) fn count_as_given(&mut self, place: Place) -> Place {
+        if place.sequence < Place::MAX_COUNTED {
+            self.sequence = self.sequence.max(place.sequence);
+        }
+        place
+    }
+
     /// Adds a record to its line, unless it is plain or leased.
     pub(crate) fn join(&mut self, record: &Record) {
         if let Some((grouping, place)) = place_in_line(record) {
@@ -185,6 +193,10 @@ impl Groups {
         let limits = self.limits.effective();
         let is_full = limits.total_concurrency.is_some_and(|most| self.permits.len() >= most as usize);
         (!is_full).then(|| self.gate.opens_at(limits.total_rate))
+    }
+
+    pub(crate) fn closed_until(&self, now: Timestamp) -> [Option<Timestamp>; 2] {
+        self.gate.closed_until(self.limits.effective().total_rate, now)
     }
 
     /// When a claim can next take or free something, given the due time of the first plain record.
@@ -334,27 +346,25 @@ impl Groups {
         let mut rest = self.by_name.range::<str, _>((start, Unbounded));
         let members: Vec<_> = rest.by_ref().take(request.limit).collect();
         let next = rest.next().and(members.last()).map(|(last, _)| Cursor::new(last.as_str()));
-        let listed =
-            members.into_iter().filter(|(_, member)| !member.is_idle() || member.gate.throttled_until > now);
-        Page::new(listed.map(|(group, member)| self.state(group, member, now)).collect(), next)
+        Page::new(members.into_iter().filter_map(|(group, _)| self.state(group, now)).collect(), next)
     }
 
-    fn state(&self, group: &Group, member: &Member, now: Timestamp) -> GroupState {
+    pub(crate) fn state(&self, group: &Group, now: Timestamp) -> Option<GroupState> {
+        let member =
+            self.by_name.get(group).filter(|one| !one.is_idle() || one.gate.throttled_until > now)?;
         let mut dues = member.lines.values().flat_map(Line::values);
         let (due, waiting): (Vec<&Timestamp>, Vec<_>) =
             dues.by_ref().take(MOST_COUNTED).partition(|&&due| due <= now);
         let count = if dues.next().is_some() { Count::AtLeast } else { Count::Exactly };
-        let if_later = |time: Timestamp| (time > now).then(|| time.round_up());
 
         let mut state = GroupState::new(group.clone());
         (state.waiting, state.due) = (count(waiting.len() as u64), count(due.len() as u64));
         (state.running, state.paused, state.limits) =
             (member.permits.into(), member.is_paused, member.limits);
         state.head_due = member.lines.values().filter_map(|line| Some(head(line)?.1)).min();
-        state.throttled_until = if_later(member.gate.throttled_until);
-        state.rate_allows_at =
-            if_later(member.gate.rate_allows_at(member.effective(&self.limits).group_rate));
-        state
+        [state.throttled_until, state.rate_allows_at] =
+            member.gate.closed_until(member.effective(&self.limits).group_rate, now);
+        Some(state)
     }
 }
 

@@ -9,6 +9,7 @@
 //!
 //! | feature | adds |
 //! | --- | --- |
+//! | `json` | `Queue::export` and `Queue::import`, and `Serialize` for [`Message`] and [`Parked`] |
 //! | `metrics` | `dq_*` counters, gauges and histograms, through the `metrics` facade |
 //! | `tzdb-bundle` | a built-in time zone database, for `CRON_TZ` on a system that has none (no `tzdata`) |
 
@@ -18,6 +19,7 @@ mod clock;
 mod gate;
 mod groups;
 mod hints;
+mod history;
 mod memory_store;
 mod nodes;
 mod permits;

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Cursor, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
-    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
-    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, Timestamp, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Cursor, Group, GroupState, Hint, HistoryState, HistoryUpdate,
+    Id, LimitsUpdate, NodeEntry, NodeUpdate, Page, PageRequest, Purged, Put, PutResult, Record, Remove,
+    Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store, StoreError, StoredEntry,
+    StoredLimits, Timed, Timestamp, TopicName, async_trait,
 };
 use parking_lot::Mutex;
 
@@ -166,12 +167,60 @@ impl Store for MemoryStore {
         self.call(|data, now| Ok(data.on_topic(topic, |topic, _| topic.groups.page(page, now)))).await
     }
 
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        self.call(|data, now| Ok(data.on_topic(topic, |topic, _| topic.groups.state(group, now)))).await
+    }
+
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        self.call(|data, _| data.on_topic(topic, |topic, _| topic.shelf(Shelf::Live)?.lines(group, page)))
+            .await
+    }
+
+    async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+        self.call(|data, now| data.on_topic(topic, |topic, _| topic.history.update(update, now))).await
+    }
+
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        id: Option<&Id>,
+        page: &PageRequest,
+    ) -> Reply<Page<StoredEntry>> {
+        self.call(|data, now| data.on_topic(topic, |topic, _| topic.history.page(id, page, now))).await
+    }
+
+    async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        self.call(|data, now| {
+            data.on_topic(topic, |topic, _| puts.iter().for_each(|put| topic.put_parked(put, now)));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+        self.call(|data, _| {
+            Ok(Purged::new(data.topics.remove(topic).map_or(0, |topic| topic.len() as u64), true))
+        })
+        .await
+    }
+
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
         self.data.lock().hints.watch(topic)
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_lossless().with_tokio_clock().with_groups()
+        Capabilities::default()
+            .with_lossless()
+            .with_tokio_clock()
+            .with_groups()
+            .with_history()
+            .with_put_parked()
+            .with_purge()
     }
 }
 

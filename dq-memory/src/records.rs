@@ -2,9 +2,12 @@
 
 use std::collections::btree_map::Entry::{Occupied, Vacant};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 
-use dq_core::store::{Cursor, Holder, Id, NodeId, Page, PageRequest, Record, StoreError, Timestamp, Token};
+use dq_core::store::{
+    Cursor, Group, Holder, Id, NodeId, Page, PageRequest, Place, Priority, Record, StoreError, Timestamp,
+    Token,
+};
 
 /// What records are sorted by: due time, then first in, first out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +33,51 @@ impl Key {
             Some(Self { due: Timestamp::from_millis(due.parse().ok()?), arrival: arrival.parse().ok()? })
         };
         let key = cursor.as_str().split_once('-').and_then(parse);
-        key.ok_or_else(|| StoreError::refused("the cursor does not come from a listing of this store"))
+        key.ok_or_else(bad_cursor)
+    }
+}
+
+pub(crate) fn bad_cursor() -> StoreError {
+    StoreError::refused("the cursor does not come from a listing of this store")
+}
+
+/// What the records that are not plain are also sorted by, with a lease or without.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct LineKey {
+    group: Option<Group>,
+    priority: Priority,
+    place: Place,
+    key: Key,
+}
+
+impl LineKey {
+    fn of(key: Key, record: &Record) -> Option<Self> {
+        let grouping = record.grouping.as_ref()?;
+        Some(Self { group: grouping.group.clone(), priority: grouping.priority, place: grouping.place?, key })
+    }
+
+    fn first_of(group: Option<&Group>) -> Self {
+        let place = Place::new(Timestamp::MIN, 0);
+        Self { group: group.cloned(), priority: Priority::High, place, key: Key::FIRST }
+    }
+
+    fn to_cursor(&self) -> Cursor {
+        let Self { group, priority, place, key } = self;
+        let (key, group) = (key.to_cursor(), group.as_ref().map_or("", Group::as_str));
+        Cursor::new(format!("{priority} {} {} {key} {group}", place.due.as_micros(), place.sequence))
+    }
+
+    fn from_cursor(cursor: &Cursor) -> Option<Self> {
+        let mut parts = cursor.as_str().splitn(5, ' ');
+        Some(Self {
+            priority: parts.next()?.parse().ok()?,
+            place: Place::new(
+                Timestamp::from_micros(parts.next()?.parse().ok()?),
+                parts.next()?.parse().ok()?,
+            ),
+            key: Key::from_cursor(&Cursor::new(parts.next()?)).ok()?,
+            group: parts.next()?.parse().ok(),
+        })
     }
 }
 
@@ -51,7 +98,7 @@ pub(crate) struct Records {
     /// Boxed, because a B-tree moves its values about and leaves room for more.
     entries: BTreeMap<Key, Box<Entry>>,
     keys: BTreeMap<Id, Key>,
-    index: LeaseIndex,
+    index: Index,
     arrivals: u64,
 }
 
@@ -160,17 +207,42 @@ impl Records {
 
     pub(crate) fn page(&self, request: &PageRequest) -> Result<Page<Record>, StoreError> {
         let start = request.after.as_ref().map(Key::from_cursor).transpose()?.map_or(Unbounded, Excluded);
-        let mut rest = self.entries.range((start, Unbounded));
-        let (mut items, mut bytes) = (Vec::new(), 0);
-        while let Some((key, entry)) = rest.next() {
-            bytes += size(&entry.record);
-            items.push(entry.record.clone());
-            if items.len() >= request.limit || bytes >= request.max_bytes {
-                return Ok(Page::new(items, rest.next().map(|_| key.to_cursor())));
-            }
-        }
-        Ok(Page::new(items, None))
+        let rest = self.entries.range((start, Unbounded)).map(|(key, entry)| (key, &entry.record));
+        Ok(fill_page(rest, request, |key| key.to_cursor()))
     }
+
+    /// The records of one group, or else all that are not plain, line by line.
+    pub(crate) fn lines(
+        &self,
+        group: Option<&Group>,
+        request: &PageRequest,
+    ) -> Result<Page<Record>, StoreError> {
+        let after = request.after.as_ref().map(|cursor| LineKey::from_cursor(cursor).ok_or_else(bad_cursor));
+        let start = after.transpose()?.map_or_else(|| Included(LineKey::first_of(group)), Excluded);
+        let rest = self.index.by_line.range((start, Unbounded));
+        let rest = rest.take_while(|line| group.is_none() || line.group.as_ref() == group);
+        Ok(fill_page(rest.filter_map(|line| Some((line, self.get(line.key)?))), request, LineKey::to_cursor))
+    }
+
+    pub(crate) fn latest_due(&self) -> Option<Timestamp> {
+        self.index.unleased.last().max(self.index.in_lines.last()).map(|key| key.due)
+    }
+}
+
+fn fill_page<'a, K>(
+    mut rest: impl Iterator<Item = (K, &'a Record)>,
+    request: &PageRequest,
+    to_cursor: impl Fn(K) -> Cursor,
+) -> Page<Record> {
+    let (mut items, mut bytes) = (Vec::new(), 0);
+    while let Some((key, record)) = rest.next() {
+        bytes += size(record);
+        items.push(record.clone());
+        if items.len() >= request.limit || bytes >= request.max_bytes {
+            return Page::new(items, rest.next().map(|_| to_cursor(key)));
+        }
+    }
+    Page::new(items, None)
 }
 
 /// What a record counts towards a byte limit.
@@ -178,23 +250,26 @@ pub(crate) fn size(record: &Record) -> usize {
     record.body.len() + record.state.len()
 }
 
-/// Every record is in one of the first three. An assigned one is also in `assignments`, with its end.
+/// Every record is in one of the first three. An assigned one is also in `assignments`, with its end, and one
+/// that is not plain in `by_line`.
 #[derive(Default)]
-struct LeaseIndex {
+struct Index {
     /// Plain records.
     unleased: BTreeSet<Key>,
     /// Other records without a lease, for counting. Claims find them by their lines.
     in_lines: BTreeSet<Key>,
     by_end: BTreeSet<(Timestamp, Key)>,
     assignments: BTreeMap<(NodeId, Key), Timestamp>,
+    by_line: BTreeSet<LineKey>,
 }
 
-impl LeaseIndex {
+impl Index {
     fn without_lease(&mut self, record: &Record) -> &mut BTreeSet<Key> {
         if record.grouping.is_some() { &mut self.in_lines } else { &mut self.unleased }
     }
 
     fn add(&mut self, key: Key, record: &Record) {
+        LineKey::of(key, record).map(|line| self.by_line.insert(line));
         let Some(lease) = &record.lease else {
             self.without_lease(record).insert(key);
             return;
@@ -206,6 +281,7 @@ impl LeaseIndex {
     }
 
     fn remove(&mut self, key: Key, record: &Record) {
+        LineKey::of(key, record).map(|line| self.by_line.remove(&line));
         let Some(lease) = &record.lease else {
             self.without_lease(record).remove(&key);
             return;

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use dq_core::store::{
-    Action, Bytes, Claim, Claimed, Condition, Count, Holder, Id, Lease, MAX_BATCH, Put, PutResult, Record,
-    Remove, Removed, Scope, Settled, Settlement, Shelf, Stats, StatsRequest, StoreError, Timestamp,
+    Action, Bytes, Claim, Claimed, Condition, Count, Grouping, Holder, Id, Lease, MAX_BATCH, NewEntry, Put,
+    PutResult, Record, Remove, Removed, Scope, Settled, Settlement, Shelf, Stats, StatsRequest, StoreError,
+    Timestamp,
 };
 
 use crate::groups::{Groups, Next, Refunds};
 use crate::hints::PendingHints;
+use crate::history::History;
 use crate::permits::PermitId;
 use crate::records::{Key, Origin, Records, size};
 
@@ -17,12 +19,18 @@ pub(crate) struct Topic {
     live: Records,
     parked: Records,
     pub(crate) groups: Groups,
+    pub(crate) history: History,
     paused: bool,
 }
 
 impl Topic {
     pub(crate) fn is_blank(&self) -> bool {
-        self.live.len() == 0 && !self.paused && !self.groups.has_settings()
+        self.len() == 0 && !self.paused && !self.groups.has_settings() && !self.history.retention.is_on()
+    }
+
+    /// Its records on both shelves.
+    pub(crate) fn len(&self) -> usize {
+        self.live.len() + self.parked.len()
     }
 
     pub(crate) fn set_paused(&mut self, paused: bool) {
@@ -71,16 +79,29 @@ impl Topic {
             }
             _ => return Err(StoreError::unsupported("this condition of a put")),
         };
-        record.grouping = put.grouping.clone().map(|grouping| {
-            let place = grouping.place.unwrap_or_else(|| self.groups.new_place(due));
-            grouping.with_place(Some(place))
-        });
+        record.grouping = self.placed(put, due);
         let old = if matches!(origin, Origin::Created) { None } else { self.take_out(&put.id, now, hints) };
         self.groups.join(&record);
         self.announce(&record, now, hints);
         self.groups.update_turns(old.as_ref().and_then(Record::group), now, hints);
         self.live.insert(record, origin);
         Ok(written(origin, due))
+    }
+
+    fn placed(&mut self, put: &Put, due: Timestamp) -> Option<Box<Grouping>> {
+        let grouping = put.grouping.clone()?;
+        let place = match grouping.place {
+            Some(place) => self.groups.count_as_given(place),
+            None => self.groups.new_place(due),
+        };
+        Some(grouping.with_place(Some(place)))
+    }
+
+    pub(crate) fn put_parked(&mut self, put: &Put, now: Timestamp) {
+        let due = put.due.resolve(now);
+        let mut record = Record::new(put.id.clone(), put.stamp, due, put.body.clone(), put.state.clone());
+        record.grouping = self.placed(put, due);
+        self.parked.insert(record, Origin::Created);
     }
 
     /// Deletes a live record. Its group's turns are left to the caller, and the permit of a running one stays.
@@ -103,6 +124,7 @@ impl Topic {
 
     pub(crate) fn claim(&mut self, claim: &Claim, now: Timestamp) -> Result<Claimed, StoreError> {
         let mut claimed = Claimed::default();
+        claimed.retention = self.history.retention;
         claimed.lacks_limits = claim.expects_limits && self.groups.declared().is_empty();
         if self.paused || claimed.lacks_limits {
             return Ok(claimed);
@@ -220,7 +242,14 @@ impl Topic {
         hints: &mut PendingHints,
     ) -> Result<Vec<Settled>, StoreError> {
         let mut refunds = Refunds::default();
-        let settled = all.iter().map(|one| self.settle(one, now, &mut refunds, hints)).collect();
+        let settle_and_enter = |one: &Settlement| {
+            let settled = self.settle(one, now, &mut refunds, hints)?;
+            if settled == Settled::Applied {
+                self.history.append(&one.entries, now);
+            }
+            Ok(settled)
+        };
+        let settled = all.iter().map(settle_and_enter).collect();
         self.groups.refund(refunds, now, hints);
         settled
     }
@@ -311,7 +340,11 @@ impl Topic {
         let was_running = record.is_running(now);
         if shelf == Shelf::Live {
             let record = self.take_out(&remove.id, now, hints);
-            self.groups.update_turns(record.as_ref().and_then(Record::group), now, hints);
+            let group = record.as_ref().and_then(Record::group);
+            self.groups.update_turns(group, now, hints);
+            if remove.is_cancel {
+                self.history.append(&[NewEntry::new(remove.id.clone(), group.cloned(), Bytes::new())], now);
+            }
         } else {
             self.parked.remove(&remove.id);
         }
@@ -331,7 +364,26 @@ impl Topic {
         stats.parked = Count::Exactly(self.parked.len() as u64);
         stats.oldest_due = oldest.map(|key| key.due);
         stats.paused = self.paused;
+        stats.ahead = self.ahead(request, now);
+        if request.details {
+            stats.latest_due = Some(live.latest_due().unwrap_or(now));
+            [stats.throttled_until, stats.rate_allows_at] = self.groups.closed_until(now);
+        }
         stats
+    }
+
+    fn ahead(&self, request: &StatsRequest, now: Timestamp) -> Vec<Count> {
+        let (mut start, mut room) = (now, Some(request.cap));
+        let count_span = |&length: &Duration| {
+            let (after, end) = (start, now + length);
+            let [_, in_lines] = self.live.in_lines(after);
+            let plain = self.live.waiting(after).take_while(|&due| due <= end);
+            let dues = plain.chain(in_lines.map(|key| key.due).take_while(|&due| due <= end));
+            let counted = room.map_or(Count::AtLeast(0), |room| count(dues, room));
+            (start, room) = (end, room.filter(|_| counted.is_exact()).map(|room| room - counted.get()));
+            counted
+        };
+        request.ahead.iter().map(count_span).collect()
     }
 }
 

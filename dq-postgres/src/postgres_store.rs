@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use dq_core::Result;
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Fence, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
-    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
-    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, Timestamp, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Fence, Group, GroupState, Hint, HistoryState, HistoryUpdate, Id,
+    LimitsUpdate, NodeEntry, NodeUpdate, Page, PageRequest, Purged, Put, PutResult, Record, Remove, Removed,
+    Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store, StoreError, StoredEntry, StoredLimits,
+    Timed, Timestamp, TopicName, async_trait,
 };
 use sqlx::PgPool;
 
 use crate::builder::{Durability, PostgresStoreBuilder};
 use crate::calls::transaction::TransactionId;
 use crate::calls::{
-    Answer, GroupStatements, Query, Statements, bind_pass, claim, groups, put, records, remove, settle,
-    topics, transaction,
+    Answer, LaterStatements, Query, Statements, bind_pass, claim, groups, history, put, records, remove,
+    settle, topics, transaction,
 };
 use crate::connections::{Check, Connections, Kind};
 use crate::error;
@@ -55,9 +56,9 @@ pub(crate) struct Inner {
     pub(crate) hints: Option<Hints>,
 }
 
-/// Whether the schema has the routines for groups.
-enum Groups<'a> {
-    Present(&'a GroupStatements),
+/// Whether the schema has the routines that came after the first release.
+enum Later<'a> {
+    Present(&'a LaterStatements),
     Absent { now: Timestamp, is_installed: bool },
 }
 
@@ -115,9 +116,9 @@ impl PostgresStore {
             return Ok(self.statements());
         }
         self.inner.upgrade.wait_briefly().await;
-        match self.find_groups().await? {
-            Groups::Present(_) => Ok(&self.inner.statements),
-            Groups::Absent { is_installed, .. } => Err(self.lacks_groups(is_installed)),
+        match self.find_later().await? {
+            Later::Present(_) => Ok(&self.inner.statements),
+            Later::Absent { is_installed, .. } => Err(self.lacks_groups(is_installed)),
         }
     }
 
@@ -129,19 +130,19 @@ impl PostgresStore {
     }
 
     /// It asks a schema that was last seen to be older, since someone else may have upgraded it.
-    async fn find_groups(&self) -> Result<Groups<'_>, StoreError> {
+    async fn find_later(&self) -> Result<Later<'_>, StoreError> {
         let statements = self.statements();
-        if let Some(groups) = &statements.groups {
-            return Ok(Groups::Present(groups));
+        if let Some(later) = &statements.later {
+            return Ok(Later::Present(later));
         }
         let query = groups::probe_query(&self.inner.schema);
         let probe = self.run_or_empty(statements, Kind::Inspect, query, None, groups::read_probe).await?;
-        Ok(match self.inner.statements.groups.as_ref().filter(|_| probe.value == Some(true)) {
-            Some(groups) => {
+        Ok(match self.inner.statements.later.as_ref().filter(|_| probe.value == Some(true)) {
+            Some(later) => {
                 self.inner.upgrade.note_routines(Statements::CURRENT_NEEDS);
-                Groups::Present(groups)
+                Later::Present(later)
             }
-            None => Groups::Absent { now: probe.now, is_installed: probe.value.is_some() },
+            None => Later::Absent { now: probe.now, is_installed: probe.value.is_some() },
         })
     }
 
@@ -194,6 +195,38 @@ impl PostgresStore {
             answer => read(answer?),
         }
     }
+
+    /// As [`run_or_empty`](Self::run_or_empty), for a call that finds nothing on the first release's schema.
+    async fn run_later<T>(
+        &self,
+        kind: Kind,
+        query: impl FnOnce(&LaterStatements) -> Result<Query, StoreError>,
+        empty: T,
+        read: impl FnOnce(Answer) -> Reply<T>,
+    ) -> Reply<T> {
+        match self.find_later().await? {
+            Later::Present(later) => {
+                self.run_or_empty(&self.inner.statements, kind, query(later)?, empty, read).await
+            }
+            Later::Absent { now, .. } => Ok(Timed::new(now, empty)),
+        }
+    }
+
+    /// Runs a call that an older schema cannot serve. `feature` names it in the refusal.
+    async fn run_or_refuse(
+        &self,
+        feature: &str,
+        query: impl FnOnce(&LaterStatements) -> Result<Query, StoreError>,
+    ) -> Result<Answer, StoreError> {
+        self.inner.upgrade.wait_briefly().await;
+        match self.find_later().await? {
+            Later::Present(later) => {
+                self.run(&self.inner.statements, Kind::Write, Check::First, query(later)?).await
+            }
+            Later::Absent { is_installed: true, .. } => Err(error::too_old_for(&self.inner.schema, feature)),
+            Later::Absent { .. } => Err(error::not_installed(&self.inner.schema)),
+        }
+    }
 }
 
 impl fmt::Debug for PostgresStore {
@@ -220,8 +253,8 @@ impl Store for PostgresStore {
     async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
         let statements = self.statements();
         let Inner { durability, hints, .. } = &*self.inner;
-        if request.expects_limits && statements.groups.is_none() {
-            let Groups::Absent { now, .. } = self.find_groups().await? else {
+        if request.expects_limits && statements.later.is_none() {
+            let Later::Absent { now, .. } = self.find_later().await? else {
                 return self.claim(topic, request).await;
             };
             let mut claimed = Claimed::default();
@@ -261,7 +294,7 @@ impl Store for PostgresStore {
 
     async fn remove(&self, topic: &TopicName, shelf: Shelf, all: &[Remove]) -> Reply<Vec<Removed>> {
         let statements = self.statements();
-        let query = remove::query(statements.shelf(shelf)?, topic, all);
+        let query = remove::query(statements, shelf, topic, all)?;
         let absent = vec![Removed::Absent; all.len()];
         let read = |answer| remove::read(&answer, all.len());
         self.inner
@@ -286,7 +319,7 @@ impl Store for PostgresStore {
     async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats> {
         let statements = self.statements();
         let query = topics::stats_query(statements, topic, request);
-        let read = |answer| topics::read_stats(&answer, request);
+        let read = |answer| topics::read_stats(statements, &answer, request);
         self.run_or_empty(statements, Kind::Inspect, query, Stats::default(), read).await
     }
 
@@ -324,12 +357,12 @@ impl Store for PostgresStore {
         if needs_groups {
             self.inner.upgrade.wait_briefly().await;
         }
-        let query = match self.find_groups().await? {
-            Groups::Present(routines) => groups::limits_query(routines, topic, update)?,
-            Groups::Absent { now, .. } if !needs_groups => {
+        let query = match self.find_later().await? {
+            Later::Present(routines) => groups::limits_query(routines, topic, update)?,
+            Later::Absent { now, .. } if !needs_groups => {
                 return Ok(Timed::new(now, StoredLimits::default()));
             }
-            Groups::Absent { is_installed, .. } => return Err(self.lacks_groups(is_installed)),
+            Later::Absent { is_installed, .. } => return Err(self.lacks_groups(is_installed)),
         };
         let statements = &self.inner.statements;
         // Workers declare their limits, and must not wait for someone's slow count.
@@ -343,12 +376,59 @@ impl Store for PostgresStore {
     }
 
     async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
-        let empty = Page::new(Vec::new(), None);
-        let query = match self.find_groups().await? {
-            Groups::Present(routines) => groups::list_query(routines, topic, page)?,
-            Groups::Absent { now, .. } => return Ok(Timed::new(now, empty)),
-        };
-        self.run_or_empty(&self.inner.statements, Kind::Inspect, query, empty, groups::read_page).await
+        let query = |later: &_| groups::list_query(later, topic, page);
+        self.run_later(Kind::Inspect, query, Page::new(Vec::new(), None), groups::read_page).await
+    }
+
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        let read =
+            |answer| groups::read_page(answer).map(|mut page| Timed::new(page.now, page.value.items.pop()));
+        self.run_later(Kind::Inspect, |later| Ok(groups::one_query(later, topic, group)), None, read).await
+    }
+
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        let query = |later: &_| records::lines_query(later, topic, group, page);
+        self.run_later(Kind::Inspect, query, Page::new(Vec::new(), None), records::read_lines).await
+    }
+
+    async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+        let query = |later: &_| history::update_query(later, topic, update);
+        match update {
+            HistoryUpdate::Declare(retention) if retention.is_on() => {
+                history::read_state(self.run_or_refuse("a history", query).await?)
+            }
+            _ => self.run_later(Kind::Write, query, HistoryState::default(), history::read_state).await,
+        }
+    }
+
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        id: Option<&Id>,
+        page: &PageRequest,
+    ) -> Reply<Page<StoredEntry>> {
+        let query = |later: &_| history::list_query(later, topic, id, page);
+        let read = |answer| history::read_page(&answer, page);
+        self.run_later(Kind::Inspect, query, Page::new(Vec::new(), None), read).await
+    }
+
+    async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        let query = |later: &_| put::parked_query(later, topic, puts);
+        Ok(Timed::new(self.run_or_refuse("an import of parked messages", query).await?.now, ()))
+    }
+
+    async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+        if let Later::Absent { now, is_installed: false } = self.find_later().await? {
+            return Ok(Timed::new(now, Purged::new(0, true)));
+        }
+        topics::read_purge(
+            self.run_or_refuse("a purge", |later| Ok(topics::purge_query(later, topic))).await?,
+        )
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
@@ -359,7 +439,7 @@ impl Store for PostgresStore {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let always = Capabilities::default().with_groups();
+        let always = Capabilities::default().with_groups().with_history().with_put_parked().with_purge();
         if self.inner.hints.is_some() { always.with_hints() } else { always }
     }
 }

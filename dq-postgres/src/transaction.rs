@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use dq_core::Result;
 use dq_core::store::{
-    Id, Put, PutResult, Record, Remove, Removed, Reply, StoreError, Timed, TopicName, Transaction,
+    Id, NewEntry, Put, PutResult, Record, Remove, Removed, Reply, StoreError, Timed, TopicName, Transaction,
     WriteThrough, Writer, async_trait,
 };
 use sqlx::PgConnection;
 
 use crate::calls::transaction::TransactionId;
-use crate::calls::{Answer, Query, put, records, remove, transaction};
+use crate::calls::{Answer, Query, history, put, records, remove, transaction};
 use crate::error;
 use crate::postgres_store::PostgresStore;
 
@@ -131,6 +131,11 @@ impl Writer for TransactionWriter<'_> {
     async fn get(&mut self, topic: &TopicName, id: &Id) -> Reply<Option<Record>> {
         let query = records::get_in_transaction_query(self.store.statements(), topic, id);
         records::read_one(self.run(query).await?)
+    }
+
+    async fn enter(&mut self, topic: &TopicName, entries: &[NewEntry]) -> Result<(), StoreError> {
+        let Some(later) = &self.store.statements().later else { return Ok(()) };
+        self.run(history::enter_query(later, topic, entries)).await.map(drop)
     }
 
     fn transaction(&self) -> Option<Arc<dyn Transaction>> {

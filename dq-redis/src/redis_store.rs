@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, GroupState, Hint, Id, LimitsUpdate, Namespace, NodeEntry,
-    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
-    Shelf, Stats, StatsRequest, StoredLimits, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Group, GroupState, Hint, HistoryState, HistoryUpdate, Id,
+    LimitsUpdate, Namespace, NodeEntry, NodeUpdate, Page, PageRequest, Purged, Put, PutResult, Record,
+    Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, StoredEntry, StoredLimits,
+    TopicName, async_trait,
 };
 use dq_core::{Result, Store, StoreError};
 
@@ -108,8 +109,8 @@ impl Store for RedisStore {
         self.calls.list(topic, shelf, page).await
     }
 
-    async fn stats(&self, topic: &TopicName, _: &StatsRequest) -> Reply<Stats> {
-        self.calls.stats(topic).await
+    async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats> {
+        self.calls.stats(topic, request).await
     }
 
     async fn topics(&self, page: &PageRequest) -> Reply<Page<TopicName>> {
@@ -132,12 +133,52 @@ impl Store for RedisStore {
         self.calls.groups(topic, page).await
     }
 
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        self.calls.group(topic, group).await
+    }
+
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        self.calls.lines(topic, group, page).await
+    }
+
+    async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+        self.calls.history(topic, update).await
+    }
+
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        id: Option<&Id>,
+        page: &PageRequest,
+    ) -> Reply<Page<StoredEntry>> {
+        self.calls.entries(topic, id, page).await
+    }
+
+    async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        self.calls.put_parked(topic, puts).await
+    }
+
+    async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+        self.calls.purge(topic).await
+    }
+
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
         self.hints.watch(topic)
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_hints().with_pipelining().with_groups()
+        Capabilities::default()
+            .with_hints()
+            .with_pipelining()
+            .with_groups()
+            .with_history()
+            .with_put_parked()
+            .with_purge()
     }
 }
 

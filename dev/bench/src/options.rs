@@ -76,6 +76,9 @@ pub(crate) struct Options {
     /// Messages due in an hour to store first
     #[arg(long, default_value = "0")]
     pub pending: usize,
+    /// Entries to put in the topic's history first, which then keeps that many for a day
+    #[arg(long, value_parser = positive::<usize>)]
+    pub entries: Option<usize>,
     /// Spread the messages evenly over this many groups
     #[arg(long, value_parser = positive::<usize>)]
     pub groups: Option<usize>,

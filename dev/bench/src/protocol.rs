@@ -37,7 +37,7 @@ pub(crate) enum BlockedBy {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Each of 64 producers awaits one message at a time. Answered with [`Sent`], as are the next four.
+    /// Each of 64 producers awaits one message at a time. Answered with [`Sent`], as are the next five.
     Enqueue {
         n: usize,
         delay_ms: u64,
@@ -60,6 +60,11 @@ pub(crate) enum Request {
     Block {
         n: usize,
         by: BlockedBy,
+        secs: f64,
+    },
+    /// Fills the history with `n` entries.
+    Enter {
+        n: usize,
         secs: f64,
     },
     Cancel {

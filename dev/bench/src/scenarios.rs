@@ -50,6 +50,7 @@ pub(crate) async fn run(scenario: Scenario, options: &Options, server: &Server) 
     let run = Run { scenario, options, server, producer: Rc::new(Driver::start(&setup).await?), setup };
     run.load(options.pending, HOUR_MS, false).await?;
     run.block().await?;
+    run.fill_the_history().await?;
     let (most, secs) = (options.n.unwrap_or(1_000_000), options.secs.unwrap_or(3.0));
     let n = options.n.unwrap_or(100_000);
     match scenario {
@@ -132,6 +133,14 @@ impl Run<'_> {
         let Sent { sent, .. } = self.producer.ask(Request::Block { n, by, secs }).await?;
         ensure!(sent == n, "only {sent} of {n} blocked messages were loaded in {secs} s");
         Ok(())
+    }
+
+    async fn fill_the_history(&self) -> Result<()> {
+        let Some(n) = self.options.entries else { return Ok(()) };
+        let secs = self.options.timeout;
+        let Sent { sent, .. } = self.producer.ask(Request::Enter { n, secs }).await?;
+        ensure!(sent == n, "only {sent} of {n} entries were loaded in {secs} s");
+        self.server.analyze().await
     }
 
     async fn workers(&self) -> Result<Vec<Rc<Driver>>> {

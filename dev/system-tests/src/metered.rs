@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use dq_core::store::{
-    Action, Capabilities, Claim, Claimed, GroupState, Hint, LimitsUpdate, NodeEntry, NodeUpdate, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, StoredLimits,
+    Action, Capabilities, Claim, Claimed, Group, GroupState, Hint, HistoryState, HistoryUpdate, LimitsUpdate,
+    NodeEntry, NodeUpdate, Purged, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
+    Shelf, Stats, StatsRequest, StoredEntry, StoredLimits,
 };
 use dq_core::{Id, Page, PageRequest, Store, TopicName};
 use futures::stream::BoxStream;
@@ -118,6 +119,40 @@ impl Store for Metered {
 
     async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
         self.store.groups(topic, page).await
+    }
+
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        self.store.group(topic, group).await
+    }
+
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        self.store.lines(topic, group, page).await
+    }
+
+    async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+        self.store.history(topic, update).await
+    }
+
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        id: Option<&Id>,
+        page: &PageRequest,
+    ) -> Reply<Page<StoredEntry>> {
+        self.store.entries(topic, id, page).await
+    }
+
+    async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        self.store.put_parked(topic, puts).await
+    }
+
+    async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+        self.store.purge(topic).await
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {

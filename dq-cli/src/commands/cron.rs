@@ -3,7 +3,9 @@
 use std::time::SystemTime;
 
 use dq_core::Schedule;
-use serde::Serialize;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+use serde::{Serialize, Serializer};
 
 use crate::input::parse_time;
 use crate::output::{Format, Millis, Row, Table};
@@ -26,7 +28,12 @@ impl Cron {
         let now = SystemTime::now();
         let next = |time: &SystemTime| self.schedule.next_after(*time);
         let times = std::iter::successors(next(&self.from.unwrap_or(now)), next);
-        let mut rows = times.take(self.count).map(|time| Occurrence { at_ms: Millis(time) }).peekable();
+        let zone = self.schedule.time_zone().filter(|&name| name != "UTC").map(TimeZone::get).transpose()?;
+        let local = |time| Some(Timestamp::try_from(time).ok()?.to_zoned_datetime(zone.clone()?));
+        let mut rows = times
+            .take(self.count)
+            .map(|time| Occurrence { at_ms: Millis(time), local: local(time) })
+            .peekable();
         let mut table = Table::new(format);
         while rows.peek().is_some() {
             table.print(&rows.by_ref().take(100).collect::<Vec<_>>(), now)?;
@@ -38,12 +45,21 @@ impl Cron {
 #[derive(Serialize)]
 struct Occurrence {
     at_ms: Millis,
+    /// In the schedule's zone, unless that is UTC.
+    #[serde(serialize_with = "with_offset")]
+    local: Option<ZonedDateTime>,
+}
+
+fn with_offset<S: Serializer>(time: &Option<ZonedDateTime>, to: S) -> Result<S::Ok, S::Error> {
+    time.as_ref().map(|time| time.strftime("%FT%T%:z").to_string()).serialize(to)
 }
 
 impl Row for Occurrence {
-    const HEADINGS: &[&str] = &["AT", "WHEN"];
+    const HEADINGS: &[&str] = &["AT", "IN ITS ZONE", "WHEN"];
+    const OPTIONAL: &[&str] = &["IN ITS ZONE"];
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
-        vec![self.at_ms.to_string(), self.at_ms.relative(now)]
+        let local = self.local.as_ref().map(|time| time.strftime("%a %F %T %Z").to_string());
+        vec![self.at_ms.to_string(), local.unwrap_or_default(), self.at_ms.relative(now)]
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use dq_core::{Blocked, Count, Group, GroupStats, Limits, Rate, TopicLimits, TopicName};
+use dq_core::{Group, GroupStats, Limits, Rate, TopicLimits, TopicName};
 use serde::Serialize;
 
 use crate::connect::Setup;
@@ -23,38 +23,11 @@ impl Groups {
             note(format_args!("{} is paused as a whole", self.topic));
         }
         let read = async |page: &_| queue.groups(&self.topic, page).await;
-        super::print_pages(&queue, format, read, async |stats| Ok(Counted::of(stats))).await
+        super::print_pages(&queue, (format, None), read, async |stats| Ok(stats)).await
     }
 }
 
-#[derive(Serialize)]
-struct Counted {
-    group: Group,
-    #[serde(serialize_with = "as_number")]
-    waiting: Count,
-    #[serde(serialize_with = "as_number")]
-    due: Count,
-    running: u64,
-    paused: bool,
-    blocked: Option<Blocked>,
-    /// The counts that stopped early, as in `dq stats`.
-    at_least: Vec<&'static str>,
-}
-
-fn as_number<S: serde::Serializer>(count: &Count, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_u64(count.get())
-}
-
-impl Counted {
-    fn of(stats: GroupStats) -> Self {
-        let GroupStats { group, waiting, due, running, paused, blocked, .. } = stats;
-        let counts = [("waiting", waiting), ("due", due)].into_iter();
-        let at_least = counts.filter(|(_, count)| !count.is_exact()).map(|(name, _)| name).collect();
-        Self { group, waiting, due, running, paused, blocked, at_least }
-    }
-}
-
-impl Row for Counted {
+impl Row for GroupStats {
     const HEADINGS: &[&str] = &["GROUP", "WAITING", "DUE", "RUNNING", "PAUSED", "BLOCKED"];
 
     fn cells(&self, _: SystemTime) -> Vec<String> {
@@ -92,9 +65,7 @@ struct Report {
     topic: TopicName,
     group: Option<Group>,
     #[serde(flatten)]
-    effective: Limits,
-    overridden: bool,
-    declared: Limits,
+    limits: TopicLimits,
 }
 
 impl Limit {
@@ -115,11 +86,11 @@ impl Limit {
         if clear {
             limit = limit.clear();
         }
-        let TopicLimits { effective, declared, overridden, .. } = limit.await?;
-        if effective.ordered && group.is_some() && concurrency > Some(1) {
+        let limits = limit.await?;
+        if limits.effective.ordered && group.is_some() && concurrency > Some(1) {
             note(format_args!("{topic} is ordered, so a group still runs one message at a time"));
         }
-        let report = Report { topic, group, effective, overridden, declared };
+        let report = Report { topic, group, limits };
         Ok(match format {
             Format::Json => format.report(&report, ""),
             Format::Text => output::print(report.in_full().as_bytes()),
@@ -131,13 +102,13 @@ impl Report {
     fn in_full(&self) -> String {
         let mut lines = String::new();
         for ((name, effective), (_, declared)) in
-            named(&self.effective).into_iter().zip(named(&self.declared))
+            named(&self.limits.effective).into_iter().zip(named(&self.limits.declared))
         {
             let remark =
                 if effective == declared { String::new() } else { format!(" (declared: {declared})") };
             lines += &format!("{name:19}{effective}{remark}\n");
         }
-        lines + &format!("{:19}{}\n", "overridden", yes_or_no(self.overridden))
+        lines + &format!("{:19}{}\n", "overridden", yes_or_no(self.limits.overridden))
     }
 }
 

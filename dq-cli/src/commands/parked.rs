@@ -1,56 +1,75 @@
-//! `dq parked list`, `dq parked replay` and `dq parked discard`.
+//! `dq parked`.
 
 use std::time::SystemTime;
 
 use anyhow::{anyhow, bail};
 use clap::ArgGroup;
-use dq_core::{Id, Parked, Queue, Reason, Replayed, SweepBuilder, Swept, TopicName};
-use serde::Serialize;
+use dq_core::{Cause, Id, Parked, Queue, Replayed, TopicName};
 use serde_json::json;
-use tokio::sync::watch;
 
-use super::inspect::Stored;
+use super::bulk::{Bulk, Change};
+use super::list::{EXCERPT, List};
 use crate::connect::Setup;
-use crate::output::{Format, Millis, Row, as_text, progress_bar, text};
-use crate::signals::Signals;
+use crate::input::Filters;
+use crate::output::{Format, Grouping, Millis, Row, Table, progress_bar, text};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List a topic's parked messages and why they were parked, oldest first
-    #[command(after_help = "Example:\n  dq parked list jobs")]
-    List {
-        /// The topic to list
+    #[command(after_help = "Example:\n  dq parked list jobs --error 'timed out' --limit 20")]
+    List(List),
+    /// Count a topic's parked messages by reason and error
+    #[command(after_help = "Example:\n  dq parked summary jobs")]
+    Summary {
+        /// The topic that they were parked in
         topic: TopicName,
+        #[command(flatten)]
+        filters: Filters,
     },
     /// Make parked messages due now, with fresh retries
-    #[command(after_help = "Example:\n  dq parked replay jobs --all")]
-    #[command(override_usage = "dq parked replay [OPTIONS] <TOPIC> <KEY|--all>")]
+    #[command(
+        after_help = "Examples:\n  dq parked replay jobs --all\n  dq parked replay jobs --error 503 --dry-run"
+    )]
+    #[command(override_usage = "dq parked replay [OPTIONS] <TOPIC> <KEY|--all|FILTERS>")]
     Replay(Choice),
     /// Delete parked messages
-    #[command(after_help = "Example:\n  dq parked discard jobs --all")]
-    #[command(override_usage = "dq parked discard [OPTIONS] <TOPIC> <KEY|--all>")]
+    #[command(after_help = "Example:\n  dq parked discard jobs --reason expired")]
+    #[command(override_usage = "dq parked discard [OPTIONS] <TOPIC> <KEY|--all|FILTERS>")]
     Discard(Choice),
 }
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("which").args(["key", "all"]).required(true))]
+#[command(group = ArgGroup::new("which").args(["key", "all"]).args(Filters::NAMES).required(true).multiple(true))]
 pub(crate) struct Choice {
     /// The topic that they were parked in
     topic: TopicName,
     /// One message's key, from `dq parked list`
+    #[arg(conflicts_with_all = ["all", "filters", "dry_run"])]
     key: Option<Id>,
     /// Every message that is parked now
-    #[arg(long)]
+    #[arg(long, conflicts_with = "filters")]
     all: bool,
+    /// Only count the messages
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 impl Command {
     pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
         let queue = setup.open().await?;
         match self {
-            Self::List { topic } => {
-                let read = async |page: &_| queue.parked(&topic, page).await;
-                super::print_pages(&queue, format, read, async |parked| Ok(Entry::of(parked))).await
+            Self::List(List { topic, limit, filters }) => {
+                let selection = queue.select(&topic, filters.or_all());
+                let read = async |page: &_| selection.parked(page).await;
+                super::print_pages(&queue, (format, limit), read, async |parked| Ok(parked)).await
+            }
+            Self::Summary { topic, filters } => {
+                let spinner = progress_bar(None).with_message("counting");
+                let summary = queue.select(&topic, filters.or_all()).summary().await?;
+                spinner.finish_and_clear();
+                Ok(Table::new(format).print(&summary.causes(), SystemTime::now())?)
             }
             Self::Replay(Choice { topic, key: Some(key), .. }) => match queue.replay(&topic, &key).await? {
                 Replayed::Requeued { id, .. } => {
@@ -69,13 +88,18 @@ impl Command {
                 let object = json!({ "key": key, "discarded": 1, "skipped": 0 });
                 Ok(format.report(&object, format_args!("discarded {key}"))?)
             }
-            Self::Replay(Choice { topic, .. }) => {
-                sweep(&queue, &topic, queue.replay_all(&topic), "replayed", format).await
-            }
-            Self::Discard(Choice { topic, .. }) => {
-                sweep(&queue, &topic, queue.discard_all(&topic), "discarded", format).await
-            }
+            Self::Replay(choice) => choice.sweep(&queue, Change::Replay, format).await,
+            Self::Discard(choice) => choice.sweep(&queue, Change::Discard, format).await,
         }
+    }
+}
+
+impl Choice {
+    async fn sweep(self, queue: &Queue, change: Change, format: Format) -> anyhow::Result<()> {
+        let selection = queue.select(&self.topic, self.filters.unless_all(self.all));
+        let sweep = if matches!(change, Change::Replay) { selection.replay() } else { selection.discard() };
+        let to_scan = &[queue.stats(&self.topic).await?.parked];
+        Bulk { change, dry_run: self.dry_run, to_scan }.run(sweep, format).await
     }
 }
 
@@ -85,83 +109,36 @@ fn no_such_key(topic: &TopicName, key: &Id) -> anyhow::Error {
     )
 }
 
-/// Reports how far it came, also after an error or a signal.
-async fn sweep(
-    queue: &Queue,
-    topic: &TopicName,
-    sweep: SweepBuilder,
-    verb: &'static str,
-    format: Format,
-) -> anyhow::Result<()> {
-    let total = queue.stats(topic).await?.parked;
-    let bar = progress_bar(total.is_exact().then_some(total.get()));
-    let (progress, mut so_far) = watch::channel(Swept::default());
-    let shown = bar.clone();
-    let sweep = sweep.on_progress(move |swept| {
-        shown.set_position(swept.done + swept.skipped);
-        shown.set_message(format!("{} {verb}", swept.done));
-        progress.send_replace(swept);
-    });
-    let mut signals = Signals::catch()?;
-    let interrupted_between_pages = async {
-        signals.next().await;
-        so_far.mark_unchanged();
-        let _ = so_far.changed().await;
-    };
-    let ending = tokio::select! {
-        biased;
-        ended = sweep.into_future() => ended.map(drop).map_err(Into::into),
-        () = interrupted_between_pages => Err(anyhow!("interrupted; the rest are still parked")),
-    };
-    bar.finish_and_clear();
-
-    let Swept { done, skipped, .. } = *so_far.borrow();
-    let mut sentence = format!("{verb} {done}");
-    if skipped > 0 {
-        sentence +=
-            &format!("; skipped {skipped} whose id is in use, that someone else took, or that are too new");
-    }
-    let printed = format.report(&json!({ verb: done, "skipped": skipped }), sentence);
-    ending.and(printed.map_err(Into::into))
-}
-
-#[derive(Serialize)]
-struct Entry {
-    key: Id,
-    #[serde(flatten)]
-    stored: Stored,
-    parked_ms: Millis,
-    #[serde(serialize_with = "as_text")]
-    reason: Reason,
-    error: Option<String>,
-}
-
-impl Entry {
-    fn of(parked: Parked<Vec<u8>>) -> Self {
-        let Parked { key, parked_at, failure, message, .. } = parked;
-        let (stored, parked_ms) = (Stored::of(&message), Millis(parked_at));
-        Self { key, stored, parked_ms, reason: failure.reason, error: failure.error }
-    }
-}
-
-impl Row for Entry {
+impl<T> Row for Parked<T> {
     const HEADINGS: &[&str] =
         &["KEY", "ID", "GROUP", "PRIORITY", "SEGMENT", "PARKED", "ATTEMPTS", "REASON", "ERROR", "PAYLOAD"];
-    const OPTIONAL: &[&str] = &["GROUP", "PRIORITY", "SEGMENT"];
+    const OPTIONAL: &[&str] = &["GROUP", "PRIORITY", "SEGMENT", "ERROR"];
+    const TEXTS: &[&str] = &["ERROR", "PAYLOAD"];
 
     fn cells(&self, now: SystemTime) -> Vec<String> {
-        let [group, priority] = self.stored.grouping.cells();
+        let Self { key, parked_at, failure, message, .. } = self;
+        let [group, priority] = Grouping::new(message.group(), message.priority()).cells();
         vec![
-            self.key.to_string(),
-            self.stored.id.to_string(),
+            key.to_string(),
+            message.id().to_string(),
             group,
             priority,
-            self.stored.segment.map(|index| index.to_string()).unwrap_or_default(),
-            self.parked_ms.relative(now),
-            self.stored.attempt.to_string(),
-            self.reason.to_string(),
-            text::excerpt(self.error.as_deref().unwrap_or("-").as_bytes(), 80),
-            self.stored.payload.excerpt(),
+            message.segment().map(|segment| segment.index.to_string()).unwrap_or_default(),
+            Millis(*parked_at).relative(now),
+            message.attempt().to_string(),
+            failure.reason.to_string(),
+            text::excerpt(failure.error.as_deref().unwrap_or_default().as_bytes(), EXCERPT),
+            text::excerpt(message.bytes(), EXCERPT),
         ]
+    }
+}
+
+impl Row for Cause {
+    const HEADINGS: &[&str] = &["COUNT", "REASON", "ERROR"];
+    const TEXTS: &[&str] = &["ERROR"];
+
+    fn cells(&self, _: SystemTime) -> Vec<String> {
+        let error = self.error.as_deref().unwrap_or(if self.others { "(others)" } else { "-" });
+        vec![self.count.to_string(), self.reason.to_string(), error.into()]
     }
 }

@@ -13,8 +13,8 @@ use serde::Serialize;
 
 use crate::connect::Setup;
 use crate::exit::Misuse;
-use crate::input::{Debounce, Due, parse_expiry, parse_time};
-use crate::output::{Format, Millis, as_text};
+use crate::input::{Debounce, Due, parse_expiry, parse_header, parse_time};
+use crate::output::{Format, Millis};
 
 /// The flags that a series cannot have. clap drops a requirement for `--repeat` when one of them is given, so the
 /// flags that need it must exclude them too.
@@ -180,7 +180,6 @@ fn read_stdin(settings: &Settings) -> anyhow::Result<Vec<u8>> {
     Ok(payload)
 }
 
-fn parse_header(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("a header is written NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
+fn as_text<S: serde::Serializer>(outcome: &Sent, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(outcome)
 }

@@ -7,21 +7,43 @@ use clap::ArgGroup;
 use dq_core::{Cancelled, Group, Id, Rescheduled, TopicName, Triggered};
 use serde_json::json;
 
-use super::inspect::Get;
+use super::bulk::{Bulk, Change};
+use super::get::Get;
 use crate::connect::Setup;
-use crate::input::Due;
+use crate::input::{Due, Filters};
 use crate::output::{Format, Millis, note};
 
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("which").args(["id", "all"]).args(Filters::NAMES).required(true).multiple(true))]
 pub(crate) struct Cancel {
+    /// The messages' topic
+    topic: TopicName,
+    /// One message's id
+    #[arg(allow_negative_numbers = true, conflicts_with_all = ["all", "filters", "dry_run"])]
+    id: Option<Id>,
+    /// Every live message
+    #[arg(long, conflicts_with = "filters")]
+    all: bool,
+    /// Only count the messages
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
-    message: Get,
+    filters: Filters,
 }
 
 impl Cancel {
     pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
-        let Get { topic, id } = self.message;
-        let cancelled = setup.open().await?.cancel(&topic, &id).await?;
+        let (queue, Self { topic, id, all, dry_run, filters }) = (setup.open().await?, self);
+        let Some(id) = id else {
+            let mut to_scan = Vec::new();
+            if !filters.has_group() {
+                let stats = queue.stats(&topic).await?;
+                to_scan.extend([stats.waiting, stats.due, stats.running]);
+            }
+            let sweep = queue.select(&topic, filters.unless_all(all)).cancel();
+            return Bulk { change: Change::Cancel, dry_run, to_scan: &to_scan }.run(sweep, format).await;
+        };
+        let cancelled = queue.cancel(&topic, &id).await?;
         if !cancelled.was_found() {
             return Err(super::not_found(&topic, &id));
         }

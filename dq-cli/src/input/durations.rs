@@ -56,7 +56,7 @@ impl RetryAfter {
     }
 }
 
-fn parse_list(text: &str) -> Result<Vec<Duration>, String> {
+pub(crate) fn parse_list(text: &str) -> Result<Vec<Duration>, String> {
     if text.as_bytes().windows(3).any(|three| matches!(three, [b'0'..=b'9', b',', b'0'..=b'9'])) {
         return Err("a comma between digits is ambiguous in a list: give each duration a unit, and write a \
                     fraction with a point, as in 0s,1.5h"

@@ -1,14 +1,16 @@
-//! Reading user input: times, limits, text files and variables.
+//! Reading user input: times, limits, filters, text files and variables.
 
 mod config;
 mod durations;
+mod filters;
 mod time;
 
 use std::env::{self, VarError};
 use std::io::Read;
 
 pub(crate) use self::config::Config;
-pub(crate) use self::durations::{Debounce, RetryAfter, parse_expiry};
+pub(crate) use self::durations::{Debounce, RetryAfter, parse_expiry, parse_list};
+pub(crate) use self::filters::Filters;
 pub(crate) use self::time::{Due, parse_time};
 use crate::exit::Misuse;
 
@@ -33,4 +35,9 @@ pub(crate) fn parse_limit(text: &str) -> Result<u32, &'static str> {
         Ok(limit @ ..=1_000_000) => Ok(limit),
         _ => Err("it must be a whole number from 1 to 1000000"),
     }
+}
+
+pub(crate) fn parse_header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("a header is written NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }

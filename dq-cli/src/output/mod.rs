@@ -16,7 +16,7 @@ use serde::Serialize;
 
 pub(crate) use self::log::Log;
 pub(crate) use self::table::{Row, Table};
-pub(crate) use self::values::{Grouping, Millis, Payload, Span, as_text};
+pub(crate) use self::values::{Grouping, Millis, Payload, Span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -29,13 +29,16 @@ impl Format {
     pub(crate) fn report(self, object: &impl Serialize, sentence: impl Display) -> Result<(), Unwritten> {
         match self {
             Self::Text => print(format!("{}\n", text::escape(&sentence.to_string())).as_bytes()),
-            Self::Json => {
-                let mut line = Vec::new();
-                json::append(&mut line, object)?;
-                print(&line)
-            }
+            Self::Json => print_objects(&[object]),
         }
     }
+}
+
+/// Prints objects as JSON Lines, whatever the format.
+pub(crate) fn print_objects(objects: &[impl Serialize]) -> Result<(), Unwritten> {
+    let mut lines = Vec::new();
+    objects.iter().try_for_each(|object| json::append(&mut lines, object))?;
+    print(&lines)
 }
 
 /// Writes whole lines to standard output, and flushes them.

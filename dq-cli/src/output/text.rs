@@ -1,6 +1,9 @@
 //! Making text fit to show.
 
 use std::fmt::Write;
+use std::time::Duration;
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// Whether a terminal would act on it rather than show it. All such characters are in the basic plane.
 pub(super) fn is_obeyed(c: char) -> bool {
@@ -29,6 +32,34 @@ pub(crate) fn excerpt(bytes: &[u8], most_chars: usize) -> String {
         text.replace_range(end.., "…");
     }
     text
+}
+
+/// As much of a text as fits in `width` columns. It ends between words, unless that would lose much.
+pub(super) fn cut(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.into();
+    }
+    let mut used = 0;
+    let overflows = |c: char| {
+        used += c.width().unwrap_or(0);
+        used >= width
+    };
+    let end = text.find(overflows).unwrap_or(text.len());
+    let between_words = text[..text.ceil_char_boundary(end + 1)].rfind(' ').filter(|&space| space + 16 > end);
+    format!("{}…", text[..between_words.unwrap_or(end)].trim_end())
+}
+
+/// A number a second, with a decimal while it is small.
+pub(crate) fn rate(per_second: f64) -> String {
+    format!("{per_second:.*}", usize::from(per_second > 0.0 && per_second < 9.95))
+}
+
+/// Such as `0.4ms`, `12ms` or `3.0s`.
+pub(crate) fn duration(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        seconds @ ..0.9995 => format!("{}ms", rate(seconds * 1000.0)),
+        seconds => format!("{}s", rate(seconds)),
+    }
 }
 
 /// Pairs as `a=1, b=2`.

@@ -7,8 +7,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use dq_core::{Group, Priority};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::text;
-
 /// A time: Unix milliseconds in JSON, and RFC 3339 in UTC when displayed.
 #[derive(Clone, Copy)]
 pub(crate) struct Millis(pub SystemTime);
@@ -28,6 +26,11 @@ impl Millis {
             Err(behind) => roughly(behind.duration()).map(|behind| format!("{behind} ago")),
         }
         .unwrap_or_else(|| "now".into())
+    }
+
+    /// How long ago, such as `3h5m`.
+    pub(crate) fn age(self, now: SystemTime) -> String {
+        now.duration_since(self.0).ok().and_then(roughly).unwrap_or_else(|| "0s".into())
     }
 
     /// The time, and how far off it is.
@@ -68,15 +71,9 @@ impl Display for Millis {
     }
 }
 
-/// A duration: milliseconds in JSON, and exact when displayed, such as `1h 30m`.
+/// A duration, displayed exactly, such as `1h 30m`.
 #[derive(Clone, Copy)]
 pub(crate) struct Span(pub Duration);
-
-impl Serialize for Span {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_u64(self.0.as_millis().try_into().unwrap_or(u64::MAX))
-    }
-}
 
 impl Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -87,12 +84,6 @@ impl Display for Span {
 /// Flatten it into an object: it gives `payload`, and also `payload_base64` if it is not UTF-8.
 #[derive(Clone)]
 pub(crate) struct Payload(pub Vec<u8>);
-
-impl Payload {
-    pub(crate) fn excerpt(&self) -> String {
-        text::excerpt(&self.0, 60)
-    }
-}
 
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -127,11 +118,6 @@ impl Grouping {
     pub(crate) fn cells(&self) -> [String; 2] {
         self.shown().map(Option::unwrap_or_default)
     }
-}
-
-/// For `#[serde(serialize_with)]`.
-pub(crate) fn as_text<S: Serializer>(value: &impl Display, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_str(value)
 }
 
 #[cfg(test)]

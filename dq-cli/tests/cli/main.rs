@@ -3,10 +3,13 @@
 #![cfg(unix)]
 
 mod broadcasts;
+mod bulk;
 mod config;
 mod connecting;
 mod expiry;
+mod export;
 mod groups;
+mod history;
 mod import;
 mod listen;
 mod messages;

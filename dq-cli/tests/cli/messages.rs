@@ -50,8 +50,8 @@ fn tables_are_aligned_and_times_relative(dq: Dq) {
     );
     assert_eq!(
         dq.run("stats").exits(0).out,
-        "TOPIC  WAITING  DUE  RUNNING  PARKED  OLDEST DUE  PAUSED\n\
-         t      2        0    0        0       -           no\n"
+        "TOPIC  WAITING  DUE  RUNNING  PARKED  WORKERS\n\
+         t      2        0    0        0       0\n"
     );
     dq.run("get t a").exits(0).prints("status      waiting\n").prints("payload     hello\n");
 }

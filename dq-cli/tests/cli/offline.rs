@@ -11,7 +11,8 @@ fn cron_shows_the_next_times() {
     assert_eq!(column(&times, "at_ms"), json!([FAR_MS + 3_600_000, FAR_MS + 90_000_000]));
     let table =
         Dq::at("").run_with("cron --from 4102444800", &schedule).exits(0).prints("2100-01-05T01:00:00Z");
-    assert_eq!(table.out.lines().count(), 6);
+    assert_eq!(table.prints("Tue 2100-01-05 09:00:00 CST").out.lines().count(), 6);
+    assert_eq!(times[0]["local"], "2100-01-01T09:00:00+08:00");
 }
 
 #[test]

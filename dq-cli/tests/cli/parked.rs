@@ -21,12 +21,13 @@ fn a_durable_at_with_retries(dq: Dq) {
 
     let parked = dq.one("parked list jobs");
     assert_eq!(
-        fields(&parked, "id payload attempt reason error"),
-        json!(["backup", "cp notes.txt notes.bak", 3, "retries-exhausted", "sh ended with exit status: 1"])
+        fields(&parked, "id payload attempt reason"),
+        json!(["backup", "cp notes.txt notes.bak", 3, "retries-exhausted"])
     );
+    assert!(parked["error"].as_str().unwrap().starts_with("sh ended with exit status: 1: cp: "), "{parked}");
     assert!(parked["due_ms"].as_u64().unwrap() < parked["parked_ms"].as_u64().unwrap());
     let key = parked["key"].as_str().unwrap();
-    dq.run("parked list jobs").exits(0).prints(key).prints("retries-exhausted  sh ended with exit status: 1");
+    dq.run("parked list jobs").exits(0).prints(key).prints("retries-exhausted").prints("sh ended");
 
     dq.write("notes.txt", "precious");
     assert_eq!(dq.one(&format!("parked replay jobs {key}"))["id"], "backup");

@@ -139,6 +139,13 @@ impl Ran {
         self
     }
 
+    /// Every line has at most 80 characters.
+    #[track_caller]
+    pub(crate) fn fits(self) -> Self {
+        assert!(self.out.lines().all(|line| line.chars().count() <= 80), "too wide:\n{}", self.out);
+        self
+    }
+
     pub(crate) fn objects(&self) -> Vec<Value> {
         self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }

@@ -1,5 +1,6 @@
 //! Who runs a message.
 
+mod activity;
 mod candidate;
 mod least_loaded;
 mod node;
@@ -9,6 +10,7 @@ mod sticky;
 
 use std::time::Duration;
 
+pub use self::activity::{Activity, RunningMessage};
 pub use self::candidate::Candidate;
 pub use self::least_loaded::LeastLoaded;
 pub use self::node::{Cluster, Node};

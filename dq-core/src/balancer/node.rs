@@ -1,15 +1,26 @@
 //! The workers that a balancer chooses from.
 
-use crate::{Headers, NodeId};
+use crate::{Activity, Headers, NodeId};
 
 /// A running worker, as it announces itself on one topic.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Eq, serde::Serialize)]
 pub struct Node {
     id: NodeId,
     name: String,
     labels: Headers,
     capacity: usize,
     load: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    activity: Option<Box<Activity>>,
+}
+
+/// Their activity does not count.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { id, name, labels, capacity, load, activity: _ } = self;
+        (id, name, labels, capacity, load)
+            == (&other.id, &other.name, &other.labels, &other.capacity, &other.load)
+    }
 }
 
 impl Node {
@@ -19,7 +30,7 @@ impl Node {
     }
 
     pub(crate) fn with_id(id: NodeId) -> Self {
-        Self { name: id.to_string(), id, labels: Headers::default(), capacity: 32, load: 0 }
+        Self { name: id.to_string(), id, labels: Headers::default(), capacity: 32, load: 0, activity: None }
     }
 
     /// Sets the [`name`](Self::name).
@@ -45,6 +56,10 @@ impl Node {
     #[must_use]
     pub fn with_load(self, load: usize) -> Self {
         Self { load, ..self }
+    }
+
+    pub(crate) fn with_activity(self, activity: Option<Activity>) -> Self {
+        Self { activity: activity.map(Box::new), ..self }
     }
 
     /// Sorts nodes into the order that every worker agrees on.
@@ -84,6 +99,12 @@ impl Node {
     /// How many it was running at its last announcement, plus those that this worker has picked it for since.
     pub fn load(&self) -> usize {
         self.load
+    }
+
+    /// What it has been doing. Only [`Queue::nodes`](crate::Queue::nodes) gives this, and not for a worker of the first
+    /// release.
+    pub fn activity(&self) -> Option<&Activity> {
+        self.activity.as_deref()
     }
 }
 

@@ -110,7 +110,8 @@ impl Batched for Settlement {
             Action::Wait { state, .. } | Action::Assign { state, .. } => state.len(),
             Action::Remove | Action::Extend { .. } => 0,
         };
-        state + self.park.as_ref().map_or(0, |copy| copy.state.len())
+        let entries: usize = self.entries.iter().map(|entry| entry.data.len()).sum();
+        state + entries + self.park.as_ref().map_or(0, |copy| copy.state.len())
     }
 
     fn call<'a>(

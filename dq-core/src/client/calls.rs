@@ -46,6 +46,10 @@ impl Client {
         self.store.capabilities().groups.then_some(()).ok_or_else(StoreError::no_groups)
     }
 
+    pub(crate) fn require_history(&self) -> Result<(), StoreError> {
+        self.store.capabilities().history.then_some(()).ok_or_else(StoreError::no_history)
+    }
+
     /// When an operation that starts now must have ended.
     pub(crate) fn deadline(&self) -> Instant {
         Instant::now() + self.timeout

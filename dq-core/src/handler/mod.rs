@@ -18,7 +18,7 @@ pub use self::batch::BatchOutcome;
 pub(crate) use self::batch::{BatchHandler, Results};
 pub use self::delivery::Delivery;
 pub(crate) use self::erased::{Erased, FinalHandler, Handlers, Listener, Started};
-pub use self::event::{DeliveryOutcome, Event};
+pub use self::event::Event;
 pub use self::mark::ResultExt;
 pub(crate) use self::mark::{describe, ending_of};
 pub use self::meta::Meta;

@@ -14,6 +14,7 @@
 //! | rolled back, and another worker has the message | stale | the worker asks, and counts a lost lease |
 //! | ended, and the store has restarted since | stale | if the store cannot tell how, it counts as unconfirmed |
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -23,8 +24,8 @@ use crate::policy::next_delivery;
 use crate::store::{
     Condition, Put, PutResult, Remove, Removed, Sealed, Transaction, Version, When, WriteThrough, Writer,
 };
-use crate::wire::{self, encode_state};
-use crate::{Error, Id, Result, Store};
+use crate::wire::{self, encode_entry, encode_state};
+use crate::{DeliveryOutcome, Error, HistoryEntry, Id, Result, Store};
 
 impl Meta {
     /// An acknowledgement for the handler's own transaction: `meta.ack().in_tx(&mut tx).await?`, on Postgres.
@@ -54,6 +55,8 @@ pub(crate) struct Holding {
     pub version: Version,
     /// It may have a next segment or occurrence.
     pub has_more: bool,
+    /// If the topic keeps a history: the attempts whose holders vanished just before.
+    pub vanished: Option<Range<u32>>,
 }
 
 /// How an attempt to acknowledge in a transaction ended, if it got an answer.
@@ -68,9 +71,22 @@ impl AckBuilder {
         Self { finishes: true, ..self }
     }
 
+    /// Enters the attempt in the history, so that this too commits with the transaction.
+    async fn enter(&self, writer: &mut dyn Writer, vanished: Range<u32>) -> Result<()> {
+        let meta = &self.meta;
+        let own = HistoryEntry {
+            attempt: Some(meta.attempt()),
+            node: Some(meta.node().id().clone()),
+            duration: meta.queue().client().clock.now().map(|now| now.since(meta.started)),
+            ..HistoryEntry::new(meta.id().clone(), meta.group().cloned(), DeliveryOutcome::Done)
+        };
+        let entries: Vec<_> = own.vanished_before(vanished).iter().chain([&own]).map(encode_entry).collect();
+        Ok(writer.enter(meta.topic(), &entries).await?)
+    }
+
     /// Whether the delivery still held its record.
     async fn write(&self, writer: &mut dyn Writer, holding: Holding) -> Result<bool> {
-        let (queue, topic, Holding { id, version, has_more }) =
+        let (queue, topic, Holding { id, version, has_more, .. }) =
             (self.meta.queue(), self.meta.topic(), holding);
         let remove = |version| Remove::new(id.clone()).with_version(version);
         if !has_more {
@@ -133,9 +149,13 @@ impl WriteThrough for AckBuilder {
         }
         let lease = self.meta.lease.as_ref().ok_or(Error::LeaseLost)?;
         let holding = lease.begin_ack().ok_or(Error::LeaseLost)?;
+        let vanished = holding.vanished.clone();
         if self.write(writer, holding).await? {
             lease.end_ack(AckEnd::Written(writer.transaction()));
-            Ok(())
+            match vanished {
+                Some(vanished) => self.enter(writer, vanished).await,
+                None => Ok(()),
+            }
         } else {
             lease.end_ack(AckEnd::Stale);
             Err(Error::LeaseLost)

@@ -1,6 +1,9 @@
 //! Why dq gave up on a message.
 
 use std::fmt;
+use std::str::FromStr;
+
+use crate::names::parse_choice;
 
 const MAX_ERROR_BYTES: usize = 4 << 10;
 
@@ -36,7 +39,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// The rule by which dq gave up on a message. It is displayed in kebab case, such as `retries-exhausted`.
+/// The rule by which dq gave up on a message. It is displayed and parsed in kebab case, such as `retries-exhausted`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -61,6 +64,30 @@ pub enum Reason {
     Unknown,
     /// It could not start within its [`expires_after`](crate::SendBuilder::expires_after).
     Expired,
+}
+
+impl Reason {
+    /// Every reason.
+    pub const ALL: &[Self] = &[
+        Self::RetriesExhausted,
+        Self::RenewalsExhausted,
+        Self::Permanent,
+        Self::LeaseExpired,
+        Self::DeliveriesExhausted,
+        Self::Unacked,
+        Self::Undecodable,
+        Self::Damaged,
+        Self::Expired,
+        Self::Unknown,
+    ];
+}
+
+impl FromStr for Reason {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> crate::Result<Self> {
+        parse_choice("reason", Self::ALL, text)
+    }
 }
 
 impl fmt::Display for Reason {

@@ -1,11 +1,14 @@
 //! The part of a message that never changes.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::Headers;
 use crate::hash::stable_hash;
+use crate::names::parse_choice;
 use crate::store::Timestamp;
 use crate::{Error, Id, Result, Schedule};
 
@@ -33,6 +36,45 @@ impl Model {
     pub(crate) fn segment(&self, index: u32) -> Option<Segment> {
         let Self::Segmented(segments) = self else { return None };
         Some(Segment::new(index as usize, segments.millis.len(), segments.offset(index)?))
+    }
+}
+
+/// How a stored message was sent. It is displayed, parsed and serialized in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum MessageModel {
+    /// For one delivery. A broadcast to one worker is stored as this, and so is a parked segment or occurrence.
+    Single,
+    /// With segments.
+    Segmented,
+    /// As a series.
+    Recurring,
+    /// As a broadcast to every worker.
+    Everywhere,
+}
+
+impl MessageModel {
+    /// Every model.
+    pub const ALL: &[Self] = &[Self::Single, Self::Segmented, Self::Recurring, Self::Everywhere];
+}
+
+impl fmt::Display for MessageModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Single => "single",
+            Self::Segmented => "segmented",
+            Self::Recurring => "recurring",
+            Self::Everywhere => "everywhere",
+        })
+    }
+}
+
+impl FromStr for MessageModel {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_choice("model", Self::ALL, text)
     }
 }
 

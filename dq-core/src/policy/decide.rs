@@ -6,7 +6,7 @@ use super::series::after_occurrence;
 use super::{Expired, Policy, Unacked};
 use crate::message::{GivenUp, Model, Progress, Reason, Triggers, cut_error};
 use crate::store::{Throttle, Timestamp, When};
-use crate::{Final, NodeId};
+use crate::{DeliveryOutcome, Final, NodeId};
 
 /// How a delivery ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -118,6 +118,22 @@ pub(crate) enum Effect {
 }
 
 impl Effect {
+    /// `None` for what only passes a message on.
+    pub(crate) fn outcome(self) -> Option<DeliveryOutcome> {
+        Some(match self {
+            Self::Done => DeliveryOutcome::Done,
+            Self::Retried => DeliveryOutcome::Retried,
+            Self::Renewed => DeliveryOutcome::Renewed,
+            Self::Throttled => DeliveryOutcome::Throttled,
+            Self::GivenUp => DeliveryOutcome::GivenUp,
+            Self::Parked => DeliveryOutcome::Parked,
+            Self::Discarded => DeliveryOutcome::Discarded,
+            Self::HandedBack => DeliveryOutcome::HandedBack,
+            Self::Undecodable => DeliveryOutcome::Undecodable,
+            Self::Deferred | Self::HandedOff => return None,
+        })
+    }
+
     /// In the order of declaration, so that an effect can index an array.
     pub(crate) const ALL: [Self; 11] = [
         Self::Done,

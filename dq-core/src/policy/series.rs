@@ -50,7 +50,8 @@ pub(super) fn after_occurrence(
     (started, ended): (Timestamp, Timestamp),
 ) -> Option<(Timestamp, Progress)> {
     let scheduled = match triggers.resume {
-        Some(resume) if resume.due > started => resume,
+        // One that was put off may be half done, so the triggered one does not cover it.
+        Some(resume) if resume.due > started || resume.planned < resume.due => resume,
         resume => Resume::at(next_occurrence(series, resume.map_or(planned, |one| one.planned), started)),
     };
     if triggers.is_pending {

@@ -75,7 +75,7 @@ impl CancelBuilder {
     async fn run(self, writer: Option<&mut dyn Writer>) -> Result<Cancelled> {
         let (topic, id) = self.address?;
         let mut access = Access::begin(&self.queue, (&topic, Some(&id)), writer).await?;
-        Ok(Cancelled::of(access.remove(Remove::new(id)).await?))
+        Ok(Cancelled::of(access.remove(Remove::cancel(id)).await?))
     }
 }
 

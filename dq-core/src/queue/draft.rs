@@ -180,7 +180,7 @@ impl Draft {
                         (When::At(due), encode_state(&Progress { segment, ..Progress::default() }))
                     }
                     Err(last) => {
-                        let remove = (!self.if_absent).then(|| Remove::new(id.clone()));
+                        let remove = (!self.if_absent).then(|| Remove::cancel(id.clone()));
                         let receipt =
                             Receipt { id, due: last.into(), outcome: Sent::Past, was_running: false };
                         return Ok(Write::Nothing(receipt, remove));

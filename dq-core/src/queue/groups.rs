@@ -1,12 +1,13 @@
 //! Looking at a topic's groups, pausing them, and overriding limits.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use futures::future::BoxFuture;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use super::Queue;
 use super::inspect::bounded;
+use super::stats::at_least;
+use super::{Blocked, Queue};
 use crate::settings::checked_concurrency;
 use crate::store::{GroupState, LimitsUpdate, Override, StoredLimits, Timestamp};
 use crate::{AnyTopic, Count, Group, Limits, Page, PageRequest, Rate, Result, TopicName};
@@ -62,7 +63,19 @@ impl Queue {
         Ok(Page::new(stats.collect(), reply.value.next))
     }
 
-    async fn update_limits(&self, topic: &TopicName, update: &LimitsUpdate) -> Result<StoredLimits> {
+    /// How one group stands, if it has a message, a pause, a throttle or an override.
+    pub async fn group(&self, topic: &impl AnyTopic, group: impl Display) -> Result<Option<GroupStats>> {
+        let (topic, group) = (topic.topic_name()?, Group::new(group)?);
+        let limits = self.update_limits(&topic, &LimitsUpdate::Read(None)).await?;
+        let reply = self.client().repeat("groups", |store| store.group(&topic, &group)).await?;
+        Ok(reply.value.map(|state| GroupStats::of(state, limits, reply.now)))
+    }
+
+    pub(super) async fn update_limits(
+        &self,
+        topic: &TopicName,
+        update: &LimitsUpdate,
+    ) -> Result<StoredLimits> {
         self.client().require_groups()?;
         Ok(self.client().repeat("limits", |store| store.limits(topic, update)).await?.value)
     }
@@ -126,11 +139,12 @@ impl IntoFuture for LimitBuilder {
     }
 }
 
-/// The limits of a topic, or of one of its groups.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The limits of a topic, or of one of its groups. Those in effect are serialized at the top level.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TopicLimits {
     /// What holds, overrides included. Under `ordered`, a group's concurrency is 1.
+    #[serde(flatten)]
     pub effective: Limits,
     /// What a route declared last.
     pub declared: Limits,
@@ -138,7 +152,7 @@ pub struct TopicLimits {
     pub overridden: bool,
 }
 
-/// How a group stands.
+/// How a group stands. It serializes with plain numbers, and `at_least` names the counts that stopped early.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupStats {
@@ -156,35 +170,6 @@ pub struct GroupStats {
     pub blocked: Option<Blocked>,
 }
 
-/// Why a group's due messages do not start. It is displayed in kebab case, such as `behind-a-retry`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Blocked {
-    /// It is paused.
-    Paused,
-    /// A handler has throttled it.
-    Throttled,
-    /// As many run as its concurrency allows, which is one if it is ordered.
-    Concurrency,
-    /// An earlier message waits for a retry or a renewal.
-    BehindARetry,
-    /// Its rate is used up for the moment.
-    Rate,
-}
-
-impl Display for Blocked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Paused => "paused",
-            Self::Throttled => "throttled",
-            Self::Concurrency => "concurrency",
-            Self::BehindARetry => "behind-a-retry",
-            Self::Rate => "rate",
-        })
-    }
-}
-
 impl GroupStats {
     fn of(state: GroupState, limits: StoredLimits, now: Timestamp) -> Self {
         let concurrency =
@@ -200,5 +185,26 @@ impl GroupStats {
         let blocked =
             reasons.into_iter().find(|&(_, holds)| holds && due.get() > 0).map(|(reason, _)| reason);
         Self { group, waiting, due, running, paused, blocked }
+    }
+}
+
+impl Serialize for GroupStats {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(rename = "GroupStats")]
+        struct Shape<'a> {
+            group: &'a Group,
+            waiting: u64,
+            due: u64,
+            running: u64,
+            paused: bool,
+            blocked: Option<Blocked>,
+            at_least: Vec<&'static str>,
+        }
+
+        let Self { ref group, waiting, due, running, paused, blocked } = *self;
+        let at_least = at_least(&[("waiting", waiting), ("due", due)]);
+        Shape { group, waiting: waiting.get(), due: due.get(), running, paused, blocked, at_least }
+            .serialize(to)
     }
 }

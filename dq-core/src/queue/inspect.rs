@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 
-use super::{Message, Queue, Stats};
-use crate::store::{MAX_BATCH, NodeUpdate, Page, PageRequest, Record, Shelf, StatsRequest, Timed};
-use crate::wire::decode_node;
+use super::scan::Source;
+use super::{Message, Queue};
+use crate::message::Decoder;
+use crate::store::{MAX_BATCH, NodeUpdate, Page, PageRequest, Shelf, Timed};
+use crate::wire::{decode_activity, decode_node};
 use crate::{AnyTopic, Codec, Id, Node, Result, TopicName};
 
 impl Queue {
@@ -41,18 +43,8 @@ impl Queue {
         topic: &A,
         page: &PageRequest,
     ) -> Result<Page<Message<A::Payload>>> {
-        self.read_page(topic, Shelf::Live, page).await
-    }
-
-    /// How many messages a topic has. Where counting is slow, each count stops at 100,000.
-    pub async fn stats(&self, topic: &impl AnyTopic) -> Result<Stats> {
-        self.stats_up_to(topic, StatsRequest::default().cap).await
-    }
-
-    /// As [`stats`](Self::stats), with counts that are exact below `cap`.
-    pub async fn stats_up_to(&self, topic: &impl AnyTopic, cap: u64) -> Result<Stats> {
-        let (topic, request) = (topic.topic_name()?, StatsRequest::new(cap.clamp(1, i32::MAX as u64)));
-        Ok(Stats::of(self.client().repeat("stats", |store| store.stats(&topic, &request)).await?.value))
+        self.read_page(&topic.topic_name()?, &Source::Shelf(Shelf::Live), page, A::Codec::decode, |_| true)
+            .await
     }
 
     /// A page of the topics and channels that have had a message or a pause, in the order of their names.
@@ -64,12 +56,14 @@ impl Queue {
         Ok(page)
     }
 
-    /// The workers that are live on a topic, sorted by name. Standalone workers are not among them.
+    /// The workers that are live on a topic, sorted by name, each with its [activity](Node::activity). Standalone
+    /// workers are not among them.
     pub async fn nodes(&self, topic: &impl AnyTopic) -> Result<Vec<Node>> {
         let topic = topic.topic_name()?;
         let entries =
             self.client().repeat("nodes", |store| store.nodes(&topic, &NodeUpdate::Read)).await?.value;
-        let mut nodes: Vec<_> = entries.iter().map(decode_node).collect();
+        let mut nodes: Vec<_> =
+            entries.iter().map(|entry| decode_node(entry).with_activity(decode_activity(entry))).collect();
         Node::sort(&mut nodes);
         Ok(nodes)
     }
@@ -100,41 +94,35 @@ impl Queue {
         Ok(reply.value.map(|record| Message::new(record, reply.now, self.max_payload(), A::Codec::decode)))
     }
 
-    pub(super) async fn read_page<A: AnyTopic>(
+    /// The messages of one page that `keep` accepts.
+    pub(super) async fn read_page<T>(
         &self,
-        topic: &A,
-        shelf: Shelf,
+        topic: &TopicName,
+        source: &Source,
         page: &PageRequest,
-    ) -> Result<Page<Message<A::Payload>>> {
-        let (topic, mut request) = (topic.topic_name()?, bounded(page));
+        decode: Decoder<T>,
+        keep: impl Fn(&Message<T>) -> bool,
+    ) -> Result<Page<Message<T>>> {
+        let mut request = bounded(page);
         loop {
-            let Timed { now, value: page } = self.records(&topic, shelf, &request).await?;
-            let (mut messages, mut unpacked) = (Vec::new(), 0);
+            let Timed { now, value: page } = self.records(topic, source, &request).await?;
+            let (mut messages, mut read, mut unpacked) = (Vec::new(), 0, 0);
             let mut records = page.items.into_iter();
             // A store that overran the limit on records would be asked the same again for ever.
-            while (unpacked < request.max_bytes || !(1..request.limit).contains(&messages.len()))
+            while (unpacked < request.max_bytes || !(1..request.limit).contains(&read))
                 && let Some(record) = records.next()
             {
-                let message = Message::new(record, now, self.max_payload(), A::Codec::decode);
-                unpacked += message.bytes().len();
-                messages.push(message);
+                let message = Some(Message::new(record, now, self.max_payload(), decode)).filter(&keep);
+                (read, unpacked) =
+                    (read + 1, unpacked + message.as_ref().map_or(0, |kept| kept.bytes().len()));
+                messages.extend(message);
             }
             if records.len() == 0 {
                 return Ok(Page::new(messages, page.next));
             }
             // The store counted compressed bytes. Only it can make a cursor, so ask for as many as fit unpacked.
-            request.limit = messages.len();
+            request.limit = read;
         }
-    }
-
-    pub(super) async fn records(
-        &self,
-        topic: &TopicName,
-        shelf: Shelf,
-        page: &PageRequest,
-    ) -> Result<Timed<Page<Record>>> {
-        let page = bounded(page);
-        Ok(self.client().repeat("list", |store| store.list(topic, shelf, &page)).await?)
     }
 }
 

@@ -1,15 +1,23 @@
 //! Stored messages, as inspection shows them.
 
+#[cfg(feature = "json")]
+mod json;
+
 use std::fmt;
+use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use crate::message::{Decoder, Envelope, Model, Progress, Series};
+use crate::names::parse_choice;
 use crate::store::{Grouping, Record, Timestamp};
 use crate::wire::{self, Unreadable};
-use crate::{Error, Failure, Group, Headers, Id, Priority, Reason, Result, Schedule, Segment, panics};
+use crate::{
+    Error, Failure, Group, Headers, Id, MessageModel, Priority, Reason, Result, Schedule, Segment, panics,
+};
 
-/// The status of a live message. It is displayed in lower case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// The status of a live message. It is displayed, parsed and serialized in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Status {
     /// It is due later.
@@ -18,6 +26,19 @@ pub enum Status {
     Due,
     /// A worker has it, or it has been handed to one.
     Running,
+}
+
+impl Status {
+    /// Every status.
+    pub const ALL: &[Self] = &[Self::Waiting, Self::Due, Self::Running];
+}
+
+impl FromStr for Status {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_choice("status", Self::ALL, text)
+    }
 }
 
 impl fmt::Display for Status {
@@ -31,6 +52,8 @@ impl fmt::Display for Status {
 }
 
 /// A stored message. Its payload is decoded on request, so an undecodable one does not fail a listing.
+///
+/// With the feature `json`, it serializes as `dq list --json` prints it.
 pub struct Message<T> {
     id: Id,
     due: Timestamp,
@@ -86,6 +109,17 @@ impl<T> Message<T> {
     /// Its status when it was read. It means nothing for a parked message.
     pub fn status(&self) -> Status {
         self.status
+    }
+
+    /// How it was sent, unless its stored bytes cannot be read.
+    pub fn model(&self) -> Option<MessageModel> {
+        self.problem.is_none().then_some(match self.envelope.model {
+            _ if self.progress.detached => MessageModel::Single,
+            Model::Single => MessageModel::Single,
+            Model::Segmented(_) => MessageModel::Segmented,
+            Model::Recurring(_) => MessageModel::Recurring,
+            Model::Everywhere => MessageModel::Everywhere,
+        })
     }
 
     /// Decodes its payload.
@@ -167,6 +201,16 @@ impl<T> Message<T> {
     pub fn last_error(&self) -> Option<&str> {
         self.progress.last_error.as_deref()
     }
+
+    /// The id that handlers see, also on a copy that is stored under another.
+    pub(super) fn original_id(&self) -> &Id {
+        self.progress.origin.as_ref().unwrap_or(&self.id)
+    }
+
+    /// Why it was parked, if it was.
+    pub(super) fn failure(&self) -> Failure {
+        self.progress.failure().unwrap_or(Failure::new(Reason::Unknown))
+    }
 }
 
 impl<T> fmt::Debug for Message<T> {
@@ -181,6 +225,8 @@ impl<T> fmt::Debug for Message<T> {
 }
 
 /// The copy of a message that dq gave up on. It stays until it is replayed or discarded, and does not block its id.
+///
+/// With the feature `json`, it serializes as `dq parked list --json` prints it.
 #[non_exhaustive]
 pub struct Parked<T> {
     /// The key to pass to [`Queue::replay`](crate::Queue::replay) or [`Queue::discard`](crate::Queue::discard).
@@ -196,10 +242,9 @@ pub struct Parked<T> {
 impl<T> Parked<T> {
     pub(super) fn new(mut message: Message<T>) -> Self {
         let (key, parked_at) = (message.id.clone(), message.due());
-        message.id = message.progress.origin.clone().unwrap_or(message.id);
+        message.id = message.original_id().clone();
         message.due = message.progress.planned.unwrap_or(message.due);
-        let failure = message.progress.failure().unwrap_or(Failure::new(Reason::Unknown));
-        Self { key, parked_at, failure, message }
+        Self { key, parked_at, failure: message.failure(), message }
     }
 }
 

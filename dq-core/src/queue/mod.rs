@@ -1,21 +1,30 @@
 //! The application's handle on a store.
 
 mod access;
+mod blocked;
 mod broadcast;
 mod builder;
 mod cancel;
 mod debounce;
 mod draft;
+#[cfg(feature = "json")]
+mod export;
+mod filter;
 mod groups;
+mod history;
 mod inspect;
 mod message;
+mod overview;
 mod parked;
 mod receipt;
 mod repeat;
 mod reschedule;
+mod scan;
+mod select;
 mod send;
 mod send_all;
 mod stats;
+mod summary;
 mod sweep;
 mod trigger;
 
@@ -23,17 +32,24 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use self::blocked::Blocked;
 pub use self::broadcast::BroadcastBuilder;
 pub use self::builder::QueueBuilder;
 pub use self::cancel::{CancelBuilder, Cancelled};
-pub use self::groups::{Blocked, GroupStats, LimitBuilder, TopicLimits};
+#[cfg(feature = "json")]
+pub use self::export::ExportLine;
+pub use self::filter::Filter;
+pub use self::groups::{GroupStats, LimitBuilder, TopicLimits};
 pub use self::message::{Message, Parked, Status};
+pub use self::overview::{Explained, Overview};
 pub use self::parked::{Discarded, Replayed};
 pub use self::receipt::{Receipt, Receipts, Sent};
 pub use self::repeat::RepeatBuilder;
 pub use self::reschedule::{RescheduleBuilder, Rescheduled};
+pub use self::select::Selection;
 pub use self::send::SendBuilder;
-pub use self::stats::Stats;
+pub use self::stats::{Ahead, Stats};
+pub use self::summary::{Cause, Summary};
 pub use self::sweep::{SweepBuilder, Swept};
 pub use self::trigger::{TriggerBuilder, Triggered};
 use crate::client::{Client, Outboxes};

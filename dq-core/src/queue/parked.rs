@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::cancel::address;
+use super::scan::Source;
 use super::{Parked, Queue};
 use crate::message::Progress;
 use crate::store::{Condition, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Shelf, When};
 use crate::wire::{Unreadable, decode_state, encode_state};
-use crate::{AnyTopic, Error, Id, Result, TopicName};
+use crate::{AnyTopic, Codec, Error, Id, Result, TopicName};
 
 /// What a replay did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +86,9 @@ impl Queue {
         topic: &A,
         page: &PageRequest,
     ) -> Result<Page<Parked<A::Payload>>> {
-        let page = self.read_page(topic, Shelf::Parked, page).await?;
+        let page = self
+            .read_page(&topic.topic_name()?, &Source::Shelf(Shelf::Parked), page, A::Codec::decode, |_| true)
+            .await?;
         Ok(Page::new(page.items.into_iter().map(Parked::new).collect(), page.next))
     }
 

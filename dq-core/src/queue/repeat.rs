@@ -160,8 +160,8 @@ impl RepeatBuilder {
                 let past = unstored(series.until.unwrap_or(reply.now), Sent::Past);
                 let remove = match condition {
                     Condition::IfAbsent => return Ok(past),
-                    Condition::IfUnchanged(version) => Remove::new(id.clone()).with_version(version),
-                    Condition::Always => Remove::new(id.clone()),
+                    Condition::IfUnchanged(version) => Remove::cancel(id.clone()).with_version(version),
+                    Condition::Always => Remove::cancel(id.clone()),
                 };
                 match access.remove(remove).await? {
                     Removed::Absent => continue,

@@ -53,13 +53,13 @@ enum InFlight {
 
 /// Entries held back so that they reach their outbox together, rather than start a call each.
 #[derive(Default)]
-struct Gathered {
+pub(super) struct Gathered {
     outbox: Option<Arc<Outbox>>,
     entries: Vec<PreparedPut>,
 }
 
 impl Gathered {
-    fn add(&mut self, outbox: &Arc<Outbox>, entry: PreparedPut) {
+    pub(super) fn add(&mut self, outbox: &Arc<Outbox>, entry: PreparedPut) {
         if self.entries.len() >= MAX_BATCH
             || !self.outbox.as_ref().is_some_and(|last| Arc::ptr_eq(last, outbox))
         {
@@ -69,14 +69,14 @@ impl Gathered {
         self.entries.push(entry);
     }
 
-    fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         if let Some(outbox) = self.outbox.take() {
             outbox.submit(&mut self.entries);
         }
     }
 
     /// Flushes before any wait, which may be for the very entries that are held back.
-    async fn during<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
+    pub(super) async fn during<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
         if let Poll::Ready(value) = futures::poll!(&mut work) {
             return value;
         }

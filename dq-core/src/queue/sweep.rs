@@ -1,106 +1,247 @@
-//! Replaying or discarding everything that is parked.
+//! Changing many messages, a page at a time.
 
 use std::fmt;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 
-use super::Queue;
-use crate::store::{MAX_BATCH, PageRequest, Record, Remove, Shelf};
-use crate::{AnyTopic, Error, Result, TopicName};
+use super::scan::{Scan, is_touched};
+use super::{Filter, Message, Queue};
+use crate::store::{Record, Remove, Removed, Shelf, StatsRequest, StoreError, Timed, Timestamp};
+use crate::{AnyTopic, Error, Id, Result, TopicName};
+
+/// How often a cancel looks again for messages that workers have moved.
+const MOST_LATER_PASSES: usize = 3;
 
 impl Queue {
     /// [Replays](Self::replay) every message that was parked when it began, a page at a time.
     pub fn replay_all(&self, topic: &impl AnyTopic) -> SweepBuilder {
-        SweepBuilder {
-            queue: self.clone(),
-            topic: topic.topic_name(),
-            operation: Operation::Replay,
-            progress: None,
-        }
+        self.select(topic, Filter::all()).replay()
     }
 
     /// [Discards](Self::discard) every message that was parked when it began, a page at a time.
     pub fn discard_all(&self, topic: &impl AnyTopic) -> SweepBuilder {
-        SweepBuilder { operation: Operation::Discard, ..self.replay_all(topic) }
+        self.select(topic, Filter::all()).discard()
+    }
+
+    /// Deletes everything of a topic: live and parked messages, pauses, limits, history and its name.
+    ///
+    /// Running handlers are not stopped, and workers that are live declare their limits and history again. What is sent
+    /// meanwhile may be deleted too.
+    ///
+    /// ```
+    /// use dq_memory::{MemoryStore, PageRequest, Queue, Topic};
+    ///
+    /// const MAIL: Topic<u32> = Topic::new("mail");
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// queue.send(&MAIL, &7).await?;
+    /// assert_eq!(queue.purge(&MAIL).await?.done, 1);
+    /// assert!(queue.topics(&PageRequest::default()).await?.items.is_empty());
+    /// # Ok(()) }
+    /// ```
+    pub fn purge(&self, topic: &impl AnyTopic) -> SweepBuilder {
+        SweepBuilder::new(self.clone(), topic.topic_name(), Operation::Purge, Filter::all())
     }
 }
 
-/// A pass over a topic's parked messages that happens when this is awaited, which gives [`Swept`].
+/// A pass over a topic's messages that happens when this is awaited, which gives [`Swept`].
 ///
-/// After an error, what was done stays done, and it is safe to begin again.
+/// After an error, or if its future is dropped, what was done stays done, and it is safe to begin again.
 #[must_use = "nothing happens until this is awaited"]
 pub struct SweepBuilder {
     queue: Queue,
     topic: Result<TopicName>,
     operation: Operation,
+    filter: Filter,
+    is_dry_run: bool,
     progress: Option<Box<dyn FnMut(Swept) + Send>>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Operation {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Operation {
+    Cancel,
     Replay,
     Discard,
+    Purge,
 }
 
-/// How far a pass over parked messages has come.
+/// How far a pass over messages has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Swept {
-    /// How many were replayed or discarded.
+    /// How many were cancelled, replayed, discarded or purged. In a dry run, how many match.
     pub done: u64,
-    /// How many were not: a live message has their id, someone else got to them first, or their format is too new.
+    /// How many matched and were not: someone else got to them first, or for a replay, a live message has their id or
+    /// their format is too new.
     pub skipped: u64,
+    /// How many were looked at.
+    pub scanned: u64,
 }
 
 impl SweepBuilder {
+    pub(super) fn new(queue: Queue, topic: Result<TopicName>, operation: Operation, filter: Filter) -> Self {
+        Self { queue, topic, operation, filter, is_dry_run: false, progress: None }
+    }
+
     /// Calls `progress` with the totals after each page, also one that ends in an error.
     pub fn on_progress(self, progress: impl FnMut(Swept) + Send + 'static) -> Self {
         Self { progress: Some(Box::new(progress)), ..self }
     }
 
-    async fn run(mut self) -> Result<Swept> {
-        let (queue, topic, operation) = (self.queue, self.topic?, self.operation);
-        let cutoff = queue.client().now().await?.round_up();
-        // Park times are whole milliseconds. A message that fails again must be parked in a later one.
-        tokio::time::sleep(Duration::from_millis(2)).await;
-        let mut swept = Swept::default();
-        let mut request = PageRequest::first(MAX_BATCH);
-        loop {
-            let page = queue.records(&topic, Shelf::Parked, &request).await?.value;
-            let reached_the_cutoff = page.items.iter().any(|copy| copy.due > cutoff);
-            let copies = page.items.into_iter().filter(|copy| copy.due <= cutoff);
-            let mut failure = None;
-            for result in join_all(copies.map(|copy| operation.apply(&queue, &topic, copy))).await {
-                match result {
-                    Ok(true) => swept.done += 1,
-                    Ok(false) => swept.skipped += 1,
-                    Err(error) => failure = failure.or(Some(error)),
-                }
-            }
-            self.progress.iter_mut().for_each(|progress| progress(swept));
-            match (failure, page.next) {
-                (Some(error), _) => return Err(error),
-                (None, Some(cursor)) if !reached_the_cutoff => request = request.after(cursor),
-                (None, _) => return Ok(swept),
-            }
+    /// Only counts, and changes nothing.
+    pub fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
+    async fn run(self) -> Result<Swept> {
+        let Self { queue, topic, operation, filter, is_dry_run, progress } = self;
+        let mut tally = Tally { swept: Swept::default(), progress };
+        let sweep = Sweep { queue, topic: topic?, operation, filter, is_dry_run };
+        match operation {
+            Operation::Cancel => sweep.cancel(&mut tally).await?,
+            Operation::Replay | Operation::Discard => sweep.clear_parked(&mut tally).await?,
+            Operation::Purge => sweep.purge(&mut tally).await?,
         }
+        Ok(tally.swept)
     }
 }
 
-impl Operation {
-    async fn apply(self, queue: &Queue, topic: &TopicName, copy: Record) -> Result<bool> {
-        match self {
-            Self::Replay => match queue.replay_copy(topic, copy).await {
+struct Tally {
+    swept: Swept,
+    progress: Option<Box<dyn FnMut(Swept) + Send>>,
+}
+
+impl Tally {
+    fn tell(&mut self) {
+        self.progress.iter_mut().for_each(|progress| progress(self.swept));
+    }
+}
+
+struct Sweep {
+    queue: Queue,
+    topic: TopicName,
+    operation: Operation,
+    filter: Filter,
+    is_dry_run: bool,
+}
+
+impl Sweep {
+    async fn clear_parked(&self, tally: &mut Tally) -> Result<()> {
+        let mut scan = Scan::new(self.filter.source(Shelf::Parked)?);
+        let cutoff = self.queue.client().now().await?.round_up();
+        // Park times are whole milliseconds. A message that fails again must be parked in a later one.
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        while let Some(mut page) = scan.next_page(&self.queue, &self.topic).await? {
+            let reached_the_cutoff = page.value.extract_if(.., |copy| copy.due > cutoff).count() > 0;
+            tally.swept.scanned += page.value.len() as u64;
+            self.apply_to(page, Shelf::Parked, tally).await?;
+            if reached_the_cutoff {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn cancel(&self, tally: &mut Tally) -> Result<()> {
+        let Self { queue, topic, .. } = self;
+        let (source, request) = (self.filter.source(Shelf::Live)?, StatsRequest::new(0).with_details());
+        let Timed { now, value: stats } =
+            queue.client().repeat("stats", |store| store.stats(topic, &request)).await?;
+        let cutoff = stats.latest_due.map_or(Timestamp::MAX, |latest| latest.max(now.round_up()));
+        let mut has_workers = !stats.paused && !queue.nodes(topic).await?.is_empty();
+        for pass in 0..=MOST_LATER_PASSES {
+            let (mut scan, before) = (Scan::new(source.clone()), tally.swept.done);
+            while let Some(mut page) = scan.next_page(queue, topic).await? {
+                tally.swept.scanned += if pass == 0 { page.value.len() as u64 } else { 0 };
+                has_workers |= page.value.iter().any(|record| record.is_running(page.now));
+                page.value.retain(|record| is_touched(record) || (pass == 0 && record.due <= cutoff));
+                self.apply_to(page, Shelf::Live, tally).await?;
+            }
+            if self.is_dry_run || !has_workers || (pass > 0 && tally.swept.done == before) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn purge(&self, tally: &mut Tally) -> Result<()> {
+        let (client, topic) = (self.queue.client(), &self.topic);
+        client.store.capabilities().purge.then_some(()).ok_or_else(StoreError::no_purge)?;
+        let mut is_done = false;
+        while !is_done {
+            let records;
+            (records, is_done) = if self.is_dry_run {
+                let stats = self.queue.stats_up_to(topic, u64::MAX).await?;
+                (
+                    [stats.waiting, stats.due, stats.running, stats.parked]
+                        .iter()
+                        .map(|count| count.get())
+                        .sum(),
+                    true,
+                )
+            } else {
+                let purged = client.repeat("purge", |store| store.purge(topic)).await?.value;
+                (purged.records, purged.is_done)
+            };
+            tally.swept.done += records;
+            tally.swept.scanned += records;
+            tally.tell();
+        }
+        Ok(())
+    }
+
+    fn matches(&self, record: &Record, shelf: Shelf, now: Timestamp) -> bool {
+        let message = || Message::new(record.clone(), now, self.queue.max_payload(), |_| Ok(()));
+        self.filter == Filter::all() || self.filter.matches(&message(), shelf)
+    }
+
+    async fn apply_to(&self, page: Timed<Vec<Record>>, shelf: Shelf, tally: &mut Tally) -> Result<()> {
+        let matching = page.value.into_iter().filter(|record| self.matches(record, shelf, page.now));
+        let mut failure = None;
+        for result in join_all(matching.map(|record| self.apply(record))).await {
+            match result {
+                Ok(true) => tally.swept.done += 1,
+                Ok(false) => tally.swept.skipped += 1,
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        tally.tell();
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Whether it was done.
+    async fn apply(&self, record: Record) -> Result<bool> {
+        let Self { queue, topic, .. } = self;
+        match self.operation {
+            _ if self.is_dry_run => Ok(true),
+            Operation::Replay => match queue.replay_copy(topic, record).await {
                 Err(Error::Decode(_)) => Ok(false),
                 replayed => Ok(replayed?.requeued().is_some()),
             },
-            Self::Discard if copy.damage.is_some() => queue.remove_copy(topic, Remove::new(copy.id)).await,
-            Self::Discard => {
-                queue.remove_copy(topic, Remove::new(copy.id.clone()).with_version(copy.version())).await
-            }
+            Operation::Discard => queue.remove_copy(topic, if_unchanged(Remove::new, &record)).await,
+            Operation::Cancel | Operation::Purge => self.cancel_one(record).await,
         }
     }
+
+    /// A worker may claim or settle it meanwhile, which leaves it the same message. A send makes it another.
+    async fn cancel_one(&self, mut record: Record) -> Result<bool> {
+        let mut operation = self.queue.outboxes().begin(&self.topic, Some(&record.id)).await?;
+        while operation.remove(Shelf::Live, if_unchanged(Remove::cancel, &record)).await? == Removed::Absent {
+            let Timed { now, value } = operation.get(Shelf::Live, &record.id).await?;
+            match value.filter(|again| again.stamp == record.stamp && self.matches(again, Shelf::Live, now)) {
+                Some(again) => record = again,
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// A damaged record has no version to compare.
+fn if_unchanged(remove: fn(Id) -> Remove, record: &Record) -> Remove {
+    Remove { version: record.damage.is_none().then(|| record.version()), ..remove(record.id.clone()) }
 }
 
 impl IntoFuture for SweepBuilder {

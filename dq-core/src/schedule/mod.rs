@@ -119,6 +119,12 @@ impl Schedule {
             Rule::Cron(..) => None,
         }
     }
+
+    /// The name of a cron expression's time zone, such as `Europe/Paris` or `UTC`. An interval has none.
+    pub fn time_zone(&self) -> Option<&str> {
+        let Rule::Cron(_, zone) = &self.0.rule else { return None };
+        zone.iana_name()
+    }
 }
 
 fn invalid(why: String) -> Error {

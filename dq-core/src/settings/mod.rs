@@ -14,6 +14,8 @@ use serde::Deserialize;
 
 pub use self::choices::{BalancerSetting, SchedulerSetting};
 pub(crate) use self::resolved::{Batching, QueueConfig, RouteConfig, WorkerConfig, checked_concurrency};
+#[cfg(feature = "json")]
+pub(crate) use self::resolved::{checked_limits, checked_retention};
 pub(crate) use self::setters::{handler_setters, route_setters, setters};
 use crate::duration::deserialize_optional;
 use crate::{Backoff, Compression, Expired, Rate, Result, TopicName, Unacked};
@@ -184,6 +186,12 @@ settings! {
         /// How long until a message that cannot be decoded is parked. The default is 15 min.
         #[serde(deserialize_with = "deserialize_optional")]
         undecodable_for: Duration,
+        /// How long the topic keeps an entry for each ended attempt, for all workers. 0 turns that off. By default a
+        /// worker obeys what the store has, which at first is off.
+        #[serde(deserialize_with = "deserialize_optional")]
+        history: Duration,
+        /// The most entries that `history` keeps. The default is 1,000,000, and 0 turns it off.
+        history_limit: u64,
         /// When messages are taken. The default is `precise`.
         scheduler: SchedulerSetting,
         /// The most messages that a tick takes. 0 is the default, 10,000.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Settings, TopicSettings};
 use crate::policy::Policy;
-use crate::{Backoff, Error, Headers, Limits, NodeId, Result};
+use crate::{Backoff, Error, Headers, Limits, NodeId, Result, Retention};
 
 const SHORTEST: Duration = Duration::from_millis(10);
 const HOUR: Duration = Duration::from_hours(1);
@@ -99,6 +99,8 @@ pub(crate) struct RouteConfig {
     pub policy: Policy,
     /// What the route declares to the store. With `None` it obeys what is there.
     pub limits: Option<Limits>,
+    /// The same.
+    pub retention: Option<Retention>,
 }
 
 impl RouteConfig {
@@ -116,6 +118,7 @@ impl RouteConfig {
             timeout: settings.timeout.filter(|timeout| !timeout.is_zero() && *timeout < YEAR * 30),
             batch_limit: settings.batch_limit,
             limits: declared_limits(settings)?,
+            retention: declared_retention(settings)?,
             policy: Policy {
                 retries,
                 retry_after,
@@ -160,16 +163,39 @@ pub(crate) fn checked_concurrency(name: &'static str, concurrency: Option<u32>) 
 }
 
 fn declared_limits(settings: &TopicSettings) -> Result<Option<Limits>> {
+    let TopicSettings { ordered, group_concurrency, group_rate, total_concurrency, total_rate, .. } =
+        *settings;
     let limits = Limits {
-        ordered: settings.ordered.unwrap_or(false),
-        group_concurrency: checked_concurrency("group_concurrency", settings.group_concurrency)?,
-        group_rate: settings.group_rate.map(|rate| rate.checked("group_rate")).transpose()?,
-        total_concurrency: checked_concurrency("total_concurrency", settings.total_concurrency)?,
-        total_rate: settings.total_rate.map(|rate| rate.checked("total_rate")).transpose()?,
+        ordered: ordered == Some(true),
+        group_concurrency,
+        group_rate,
+        total_concurrency,
+        total_rate,
     };
+    (ordered.is_some() || !limits.is_empty()).then(|| checked_limits(limits)).transpose()
+}
+
+pub(crate) fn checked_limits(limits: Limits) -> Result<Limits> {
+    checked_concurrency("group_concurrency", limits.group_concurrency)?;
+    limits.group_rate.map(|rate| rate.checked("group_rate")).transpose()?;
+    checked_concurrency("total_concurrency", limits.total_concurrency)?;
+    limits.total_rate.map(|rate| rate.checked("total_rate")).transpose()?;
     if let (true, Some(concurrency @ 2..)) = (limits.ordered, limits.group_concurrency) {
         let why = format!("it is {concurrency}, but an `ordered` group runs one message at a time");
         return Err(Error::invalid("group_concurrency", why));
     }
-    Ok((settings.ordered.is_some() || !limits.is_empty()).then_some(limits))
+    Ok(limits)
+}
+
+fn declared_retention(settings: &TopicSettings) -> Result<Option<Retention>> {
+    let limit = settings.history_limit.unwrap_or(1_000_000);
+    let retention = checked_retention(settings.history.unwrap_or_default(), limit)?;
+    Ok((settings.history.is_some() || limit == 0).then_some(retention))
+}
+
+pub(crate) fn checked_retention(age: Duration, limit: u64) -> Result<Retention> {
+    if age > 100 * YEAR {
+        return Err(Error::invalid("history", "it is longer than the limit of 100 years"));
+    }
+    Ok(Retention::new(age, within("history_limit", limit, 0..=Retention::MAX_LIMIT)?))
 }

@@ -36,6 +36,11 @@ macro_rules! route_setters {
             undecodable_every: std::time::Duration,
             /// How long until a message that cannot be decoded is parked. The default is 15 min.
             undecodable_for: std::time::Duration,
+            /// How long the topic keeps a [history](crate::Queue::history) of ended attempts. It is declared to the
+            /// store, and holds for all workers until another declares something else. Zero turns it off.
+            history: std::time::Duration,
+            /// The most entries that [`history`](Self::history) keeps. The default is 1,000,000, and 0 turns it off.
+            history_limit: u64,
         }
     };
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{MAX_BATCH_BYTES, NodeId, Record, Timestamp, Token};
+use super::{MAX_BATCH_BYTES, NodeId, Record, Retention, Timestamp, Token};
 
 /// A worker's request for records.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,6 +135,8 @@ pub struct Claimed {
     pub has_limits: bool,
     /// See [`Claim::expects_limits`].
     pub lacks_limits: bool,
+    /// The topic's retention. It matters only with records, and after a claim of zero, also on a paused topic.
+    pub retention: Retention,
 }
 
 impl Claimed {

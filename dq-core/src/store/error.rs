@@ -57,6 +57,18 @@ impl StoreError {
         Self::unsupported("groups, priorities and limits")
     }
 
+    pub(crate) fn no_history() -> Self {
+        Self::unsupported("history")
+    }
+
+    pub(crate) fn no_put_parked() -> Self {
+        Self::unsupported("importing parked messages")
+    }
+
+    pub(crate) fn no_purge() -> Self {
+        Self::unsupported("purging a topic")
+    }
+
     /// The call did not run because of one of its entries. dq-core splits the batch, so that the others go through.
     pub fn rejected(message: impl fmt::Display) -> Self {
         Self::new(Kind::BadEntry, false, message)

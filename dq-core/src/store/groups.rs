@@ -133,7 +133,8 @@ impl Grouping {
 ///
 /// A new place has the record's due time, and a sequence above that of every place given before in the topic. The puts
 /// of one call get theirs in order, so once one is [busy](super::PutResult::Busy), the later ones of its group are too.
-/// Records that were given the same place are all kept, in any order.
+/// Records that were given the same place are all kept, in any order. A place that comes with a put, to either shelf,
+/// counts as given if its sequence is below [`MAX_COUNTED`](Self::MAX_COUNTED), since it may be from another store.
 ///
 /// A record that is made to [wait](super::Action::Wait) keeps its place if its due time stays the same, or if it has a
 /// group, the topic is ordered and it is [the same delivery](Terms::is_same_delivery). Otherwise it takes a new one.
@@ -148,6 +149,9 @@ pub struct Place {
 }
 
 impl Place {
+    /// A store's own sequences stay near or below this, which a double holds exactly.
+    pub const MAX_COUNTED: u64 = 1 << 52;
+
     /// A place from its parts.
     pub fn new(due: Timestamp, sequence: u64) -> Self {
         Self { due, sequence }

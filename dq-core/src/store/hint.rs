@@ -55,7 +55,7 @@ pub enum Hint {
 pub struct Capabilities {
     /// [`Store::watch`](super::Store::watch) sends [`Hint`]s.
     pub hints: bool,
-    /// Nothing is ever missed, so workers make no safety polls and no timed heartbeats. The store leaves out and
+    /// Nothing is ever missed, so workers make no safety polls, and idle ones no heartbeats. The store leaves out and
     /// loses no hint, also sends [`Hint::Due`] for the end of an assignment, ignores marks, counts the ends of
     /// leases in [`Claimed::next`](super::Claimed::next), and loses no node.
     pub lossless: bool,
@@ -66,6 +66,12 @@ pub struct Capabilities {
     pub pipelining: bool,
     /// Records may have a [`Grouping`](super::Grouping), and topics [`Limits`](super::Limits). Those two state the rules.
     pub groups: bool,
+    /// Topics may keep a history. [`Retention`](super::Retention) states the rules.
+    pub history: bool,
+    /// It has [`Store::put_parked`](super::Store::put_parked).
+    pub put_parked: bool,
+    /// It has [`Store::purge`](super::Store::purge).
+    pub purge: bool,
 }
 
 impl Capabilities {
@@ -97,5 +103,23 @@ impl Capabilities {
     #[must_use]
     pub const fn with_groups(self) -> Self {
         Self { groups: true, ..self }
+    }
+
+    /// Declares [`history`](Self::history).
+    #[must_use]
+    pub const fn with_history(self) -> Self {
+        Self { history: true, ..self }
+    }
+
+    /// Declares [`put_parked`](Self::put_parked).
+    #[must_use]
+    pub const fn with_put_parked(self) -> Self {
+        Self { put_parked: true, ..self }
+    }
+
+    /// Declares [`purge`](Self::purge).
+    #[must_use]
+    pub const fn with_purge(self) -> Self {
+        Self { purge: true, ..self }
     }
 }

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use super::{MAX_BATCH, MAX_BATCH_BYTES, Timestamp};
 
@@ -97,12 +98,32 @@ impl<T> Page<T> {
 pub struct StatsRequest {
     /// A store for which counting is linear may stop each count here and answer [`Count::AtLeast`].
     pub cap: u64,
+    /// The ends of the spans for [`Stats::ahead`], from now: whole milliseconds, rising, and at most
+    /// [`MAX_SPANS`](Self::MAX_SPANS).
+    pub ahead: Vec<Duration>,
+    /// Whether to fill in the fields of [`Stats`] from `latest_due` on.
+    pub details: bool,
 }
 
 impl StatsRequest {
-    /// Counts exactly below `cap`.
+    /// The most spans in one request.
+    pub const MAX_SPANS: usize = 120;
+
+    /// Counts exactly below `cap`, which may be zero.
     pub fn new(cap: u64) -> Self {
-        Self { cap }
+        Self { cap, ahead: Vec::new(), details: false }
+    }
+
+    /// Sets the spans.
+    #[must_use]
+    pub fn with_ahead(self, ahead: Vec<Duration>) -> Self {
+        Self { ahead, ..self }
+    }
+
+    /// Asks for [`details`](Self::details).
+    #[must_use]
+    pub fn with_details(self) -> Self {
+        Self { details: true, ..self }
     }
 }
 
@@ -129,6 +150,19 @@ pub struct Stats {
     pub oldest_due: Option<Timestamp>,
     /// Whether the topic is paused.
     pub paused: bool,
+    /// For each span of [`StatsRequest::ahead`], the records counted as `waiting` that are due after the previous end
+    /// and no later than this one. Where counting is linear, the cap is for all spans together, earliest first, and the
+    /// span in which it is reached and all later ones are [`Count::AtLeast`].
+    ///
+    /// A store may leave this empty. dq-core then counts by listing.
+    pub ahead: Vec<Count>,
+    /// A [detail](StatsRequest::details): the latest due time among the records counted as `waiting`, or any time up to now if there
+    /// is none. A bulk cancel spares what is later sent beyond it. A store may leave it out.
+    pub latest_due: Option<Timestamp>,
+    /// A detail: when the topic's [throttle](super::Throttle::Topic) ends, if that is after now.
+    pub throttled_until: Option<Timestamp>,
+    /// A detail: when the topic's total rate next allows a record, rounded up, if that is after now.
+    pub rate_allows_at: Option<Timestamp>,
 }
 
 /// A number of messages. It is displayed as `12`, or as `100000+` where counting stopped early.

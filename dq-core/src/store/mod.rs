@@ -9,6 +9,7 @@ mod error;
 mod fence;
 mod groups;
 mod hint;
+mod history;
 mod inspect;
 mod limits;
 mod nodes;
@@ -31,14 +32,16 @@ pub use self::error::StoreError;
 pub use self::fence::{Fence, Pass};
 pub use self::groups::{Grouping, Place, Priority, Terms, Throttle};
 pub use self::hint::{Capabilities, HINT_HORIZON, Hint};
+pub use self::history::{HistoryState, HistoryUpdate, NewEntry, Retention, StoredEntry};
 pub use self::inspect::{Count, Cursor, Page, PageRequest, Stats, StatsRequest};
 pub use self::limits::{GroupState, Limits, LimitsUpdate, Override, StoredLimits};
 pub use self::nodes::{NodeEntry, NodeUpdate};
 pub use self::put::{Condition, Put, PutResult};
 pub use self::record::{Holder, Lease, Record, Shelf, Stamp, Token, Version};
-pub use self::remove::{Remove, Removed};
+pub use self::remove::{Purged, Remove, Removed};
 pub use self::settle::{Action, ParkedCopy, Settled, Settlement};
 pub use self::time::{Timestamp, When};
+pub(crate) use self::time::{unix_millis, whole_millis};
 pub(crate) use self::writer::sealed::Sealed;
 pub use self::writer::{Transaction, WriteThrough, Writer};
 pub use crate::names::{Group, Id, Namespace, NodeId, TopicName};
@@ -183,6 +186,68 @@ pub trait Store: Any + Send + Sync {
         Err(StoreError::no_groups())
     }
 
+    /// Reads one group, if [`groups`](Self::groups) would list it. It needs [`Capabilities::groups`].
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        let _ = (topic, group);
+        Err(StoreError::no_groups())
+    }
+
+    /// Reads a page of the live records of one group, or else of all that have a [`Grouping`].
+    ///
+    /// A store with [`Capabilities::groups`] reads no other records for this. It gives a [line](Grouping#lines) in
+    /// order, and a record with a lease before those of its line that have a later place. A record that
+    /// does not change while the pages are read appears exactly once.
+    ///
+    /// The default gives every live record. dq-core drops those that it did not ask for.
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        let _ = group;
+        self.list(topic, Shelf::Live, page).await
+    }
+
+    /// Applies `update` to the topic's history, and says how that then stands. It needs [`Capabilities::history`].
+    async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+        let _ = (topic, update);
+        Err(StoreError::no_history())
+    }
+
+    /// Reads a page of a topic's history, or of one id's, newest first. It needs [`Capabilities::history`].
+    ///
+    /// It takes bounded time however many entries there are, and may ignore the page's byte limit. It leaves out
+    /// entries that are [surplus](Retention#trimming) by their age, and may give those that are by their number.
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        id: Option<&Id>,
+        page: &PageRequest,
+    ) -> Reply<Page<StoredEntry>> {
+        let _ = (topic, id, page);
+        Err(StoreError::no_history())
+    }
+
+    /// Writes records to [`Shelf::Parked`], each in place of any with its id. It needs [`Capabilities::put_parked`].
+    ///
+    /// A record has its put's stamp, body, state, due time and grouping, which comes with a place. Conditions are
+    /// ignored. The topic is [listed](Self::topics) from then on.
+    async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        let _ = (topic, puts);
+        Err(StoreError::no_put_parked())
+    }
+
+    /// Deletes a topic, or as much of it as bounded time allows. It needs [`Capabilities::purge`].
+    ///
+    /// Once a call answers [`Purged::is_done`], the topic is like one that was never used, but for its nodes: it has
+    /// no records, permits, pause, throttle, limits, history or retention, and is not listed. Until then, calls on it
+    /// work with what is left. Nothing is entered in the history, and a holder's settlement is stale.
+    async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+        let _ = topic;
+        Err(StoreError::no_purge())
+    }
+
     /// Tells a worker when to look sooner than it would. See [`Hint`] for what to send.
     ///
     /// The default never yields, which leaves workers to their polls. It is called inside a tokio runtime.
@@ -251,6 +316,34 @@ macro_rules! forward_store {
             }
             async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
                 (**self).groups(topic, page).await
+            }
+            async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+                (**self).group(topic, group).await
+            }
+            async fn lines(
+                &self,
+                topic: &TopicName,
+                group: Option<&Group>,
+                page: &PageRequest,
+            ) -> Reply<Page<Record>> {
+                (**self).lines(topic, group, page).await
+            }
+            async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+                (**self).history(topic, update).await
+            }
+            async fn entries(
+                &self,
+                topic: &TopicName,
+                id: Option<&Id>,
+                page: &PageRequest,
+            ) -> Reply<Page<StoredEntry>> {
+                (**self).entries(topic, id, page).await
+            }
+            async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+                (**self).put_parked(topic, puts).await
+            }
+            async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+                (**self).purge(topic).await
             }
             fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
                 (**self).watch(topic)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Id, NodeId, Stamp, Terms, Token, When};
+use super::{Id, NewEntry, NodeId, Stamp, Terms, Token, When};
 
 /// A holder's decision about one record.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,12 +24,14 @@ pub struct Settlement {
     pub is_hand_off: bool,
     /// What it means for groups and limits.
     pub terms: Option<Box<Terms>>,
+    /// What to append to the topic's [history](super::Retention) if it applies. An extension has none.
+    pub entries: Vec<NewEntry>,
 }
 
 impl Settlement {
     /// A settlement that parks nothing.
     pub fn new(id: Id, token: Token, action: Action) -> Self {
-        Self { id, token, action, park: None, is_hand_off: false, terms: None }
+        Self { id, token, action, park: None, is_hand_off: false, terms: None, entries: Vec::new() }
     }
 
     /// Also parks a copy.
@@ -42,6 +44,12 @@ impl Settlement {
     #[must_use]
     pub fn with_terms(self, terms: Option<Box<Terms>>) -> Self {
         Self { terms, ..self }
+    }
+
+    /// Sets the entries.
+    #[must_use]
+    pub fn with_entries(self, entries: Vec<NewEntry>) -> Self {
+        Self { entries, ..self }
     }
 
     /// Sets [`is_hand_off`](Self::is_hand_off).

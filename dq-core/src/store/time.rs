@@ -52,6 +52,16 @@ impl Timestamp {
     }
 }
 
+/// A time as JSON has it: whole milliseconds since 1970.
+pub(crate) fn unix_millis(time: SystemTime) -> u64 {
+    Timestamp::from(time).as_millis()
+}
+
+/// A duration as JSON and stored bytes have it.
+pub(crate) fn whole_millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
 fn micros_rounded_up(duration: Duration) -> u64 {
     let fraction = u64::from(duration.subsec_nanos().div_ceil(1000));
     duration.as_secs().saturating_mul(1_000_000).saturating_add(fraction)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Id, Put, PutResult, Record, Remove, Removed, Reply, Store, StoreError, TopicName};
+use super::{Id, NewEntry, Put, PutResult, Record, Remove, Removed, Reply, Store, StoreError, TopicName};
 use crate::Result;
 
 /// Somewhere other than the store's own connections to write live records, such as an open transaction.
@@ -24,6 +24,12 @@ pub trait Writer: Send {
     async fn get(&mut self, topic: &TopicName, id: &Id) -> Reply<Option<Record>> {
         let _ = (topic, id);
         Err(StoreError::unsupported("reading a message in a transaction"))
+    }
+
+    /// Appends to the topic's [history](super::Retention), if it keeps one. The default drops the entries.
+    async fn enter(&mut self, topic: &TopicName, entries: &[NewEntry]) -> Result<(), StoreError> {
+        let _ = (topic, entries);
+        Ok(())
     }
 
     /// A way to learn later whether what it has written took effect. Without one, an acknowledgement still works, but

@@ -8,6 +8,7 @@ use super::Unreadable;
 use super::fields::{END, Field, Reader, Writer, damaged};
 use crate::Schedule;
 use crate::message::{Direction, Envelope, Headers, Jitter, Model, Segments, Series};
+use crate::store::whole_millis;
 
 const HEADER: u8 = 1;
 const OFFSETS: u8 = 2;
@@ -62,7 +63,7 @@ pub(crate) fn encode_body(
         Model::Everywhere => out.bytes(EVERYWHERE, []),
     }
     if let Some(expires_after) = expires_after {
-        out.numbers(Field::of_version_2(EXPIRES_AFTER), &[millis(expires_after)]);
+        out.numbers(Field::of_version_2(EXPIRES_AFTER), &[whole_millis(expires_after)]);
     }
     if packed.is_some() {
         out.numbers(COMPRESSED, &[LZ4_BLOCK, payload.len() as u64]);
@@ -80,12 +81,8 @@ fn encode_series(out: &mut Writer, series: &Series) {
         time.inspect(|time| out.numbers(Field::of_version_2(tag), &[time.as_millis()]));
     }
     if let Some(Jitter { most, offset }) = series.jitter {
-        out.numbers(Field::of_version_2(JITTER), &[millis(most), millis(offset)]);
+        out.numbers(Field::of_version_2(JITTER), &[whole_millis(most), whole_millis(offset)]);
     }
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 pub(crate) fn decode_body(body: &Bytes, max_payload: usize) -> Result<Envelope, Unreadable> {
@@ -125,6 +122,18 @@ pub(crate) fn decode_body(body: &Bytes, max_payload: usize) -> Result<Envelope, 
         Some((method, length)) => decompress(reader.0, method, length, max_payload)?,
     };
     Ok(envelope)
+}
+
+/// Where the payload starts, or 0 if the fields before it cannot be read.
+#[cfg(feature = "json")]
+pub(crate) fn payload_start(body: &[u8]) -> usize {
+    let Ok(mut reader) = Reader::open(body) else { return 0 };
+    while let Ok(Some((tag, _))) = reader.field() {
+        if tag == END {
+            return body.len() - reader.0.len();
+        }
+    }
+    0
 }
 
 fn series(envelope: &mut Envelope) -> Result<&mut Series, Unreadable> {

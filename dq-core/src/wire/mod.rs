@@ -1,6 +1,6 @@
 //! The stored bytes, and nothing else.
 //!
-//! A body, a state and a node's entry each start with one byte: the oldest format version that can read them.
+//! A body, a state, a node's entry and a history's each start with one byte: the oldest format version that can read them.
 //! Fields follow, each a tag byte, a length (LEB128) and that many bytes. A reader skips tags that it does not know,
 //! and writes those of a state back. In a body, tag 0 ends the fields and the rest is the payload. An empty state is
 //! the default one.
@@ -9,6 +9,7 @@
 //! keeps them away from the messages that have it, and from no others.
 
 mod body;
+mod entry;
 mod fields;
 mod node;
 mod state;
@@ -16,8 +17,11 @@ mod state;
 mod tests;
 
 pub use body::Compression;
+#[cfg(feature = "json")]
+pub(crate) use body::payload_start;
 pub(crate) use body::{decode_body, encode_body};
-pub(crate) use node::{decode_node, encode_node};
+pub(crate) use entry::{decode_entry, encode_entry};
+pub(crate) use node::{decode_activity, decode_node, encode_node};
 pub(crate) use state::{decode_state, encode_state};
 
 use crate::message::{Envelope, Progress};

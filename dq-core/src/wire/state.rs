@@ -32,7 +32,7 @@ const RESUME: u8 = 19;
 const TRIGGER_PENDING: u8 = 20;
 
 /// A reason is stored as its place in this list.
-const REASONS: [Reason; 10] = [
+pub(super) const REASONS: [Reason; 10] = [
     Reason::Unknown,
     Reason::RetriesExhausted,
     Reason::RenewalsExhausted,

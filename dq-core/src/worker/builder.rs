@@ -14,8 +14,8 @@ use super::{Handle, Worker};
 use crate::handler::{Handlers, Middleware};
 use crate::settings::{RouteConfig, WorkerConfig, handler_setters, route_setters, setters};
 use crate::{
-    Error, Event, HandlerResult, LoadBalancer, Meta, Next, Node, NodeId, Precise, Queue, Result, Route,
-    Scheduler, Settings, TopicName, TopicSettings,
+    Error, Event, HandlerResult, LoadBalancer, Meta, Next, Node, NodeId, Precise, Queue, Result, Retention,
+    Route, Scheduler, Settings, TopicName, TopicSettings,
 };
 
 type Factory<T> = Box<dyn Fn() -> Box<T> + Send>;
@@ -192,8 +192,8 @@ impl WorkerBuilder {
 
     /// Starts the worker on the current tokio runtime, and returns once it has tried to join the node list.
     ///
-    /// It fails on a bad name or setting, on two handlers for one topic, on limits that the store does not support, and
-    /// if there is no route. A store that is down does not fail it.
+    /// It fails on a bad name or setting, on two handlers for one topic, on limits or a history that the store does not
+    /// support, and if there is no route. A store that is down does not fail it.
     pub async fn start(mut self) -> Result<Worker> {
         self.from_file.check()?;
         self.from_code.check()?;
@@ -245,6 +245,11 @@ impl WorkerBuilder {
                 return Err(Error::invalid("route", unsupported.to_string()).about(&topic));
             }
             config.limits = None;
+        }
+        if let Err(unsupported) = self.queue.client().require_history()
+            && config.retention.take().is_some_and(Retention::is_on)
+        {
+            return Err(Error::invalid("route", unsupported.to_string()).about(&topic));
         }
         let scheduler = (from_file.scheduler.map(|setting| setting.build()))
             .or(scheduler)

@@ -1,8 +1,10 @@
-//! Counting what a route does, for its health, its metrics and the shutdown's report.
+//! Counting what a route does, for its health, its metrics, its heartbeats and the shutdown's report.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::policy::Effect;
 use crate::telemetry::RouteMeter;
@@ -30,6 +32,16 @@ pub(super) struct Counters {
     pub abandoned: Counter,
     pub handed_back_at_shutdown: Counter,
     errors: Mutex<Errors>,
+    lateness: Mutex<Lateness>,
+    claimed: Notify,
+}
+
+/// Of the messages claimed since it was last taken, in microseconds.
+#[derive(Default)]
+struct Lateness {
+    count: u64,
+    sum: u128,
+    most: u128,
 }
 
 /// Claims fail or work on their own account, so that a safety poll that works cannot hide claims that do not.
@@ -50,7 +62,32 @@ impl Counters {
             abandoned: Counter::default(),
             handed_back_at_shutdown: Counter::default(),
             errors: Mutex::default(),
+            lateness: Mutex::default(),
+            claimed: Notify::new(),
         }
+    }
+
+    /// Notes how late one claim's messages were.
+    pub(super) fn claimed(&self, each: impl Iterator<Item = Duration>) {
+        let mut lateness = self.lateness.lock();
+        for micros in each.map(|late| late.as_micros()) {
+            *lateness = Lateness {
+                count: lateness.count + 1,
+                sum: lateness.sum + micros,
+                most: lateness.most.max(micros),
+            };
+        }
+        self.claimed.notify_one();
+    }
+
+    pub(super) async fn claimed_something(&self) {
+        self.claimed.notified().await;
+    }
+
+    /// The mean and the greatest.
+    pub(super) fn take_lateness(&self) -> (Duration, Duration) {
+        let Lateness { count, sum, most } = std::mem::take(&mut *self.lateness.lock());
+        [sum / u128::from(count.max(1)), most].map(|micros| Duration::from_micros(micros as u64)).into()
     }
 
     pub(super) fn count(&self, effect: Effect) -> u64 {

@@ -22,6 +22,7 @@ mod events;
 mod execute;
 mod fetch;
 mod health;
+mod history;
 mod inbox;
 mod pipeline;
 mod settle;

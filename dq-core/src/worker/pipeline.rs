@@ -7,12 +7,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::cluster::{Broadcaster, Membership, Placer, Presence};
+use super::cluster::{Broadcaster, Membership, Placer, Presence, Sampler};
 use super::counters::Counters;
 use super::dispatch::{Dispatcher, Quarantine, Suspects};
 use super::events::Events;
 use super::execute::{Caller, Executor, Gatherer, Limits};
 use super::fetch::{Claimer, Declaration, Fetcher, PlannerConfig, Polling, Tuning, Watcher};
+use super::history::History;
 use super::inbox::Inbox;
 use super::settle::{Leases, RedefinedSeries, Settler};
 use super::slots::{Overlap, Slots};
@@ -51,7 +52,7 @@ impl StoreProfile {
         config: &WorkerConfig,
     ) -> Self {
         let (polling, presence) = match lossless {
-            true => (Polling::OnDemand(config.poll_interval), Presence::UntilLeft),
+            true => (Polling::OnDemand(config.poll_interval), Presence::UntilLeft(config.heartbeat)),
             false => (Polling::Every(config.poll_interval), Presence::Heartbeat(config.heartbeat)),
         };
         Self {
@@ -97,8 +98,8 @@ impl Launcher {
         Self { queue, node, config, profile, quarantine, stop, idled, events, tasks }
     }
 
-    /// Builds the stages, from the last to the first. The future tries to join the node list and to declare the limits, and gives the call that
-    /// starts their tasks.
+    /// Builds the stages, from the last to the first. The future tries to join the node list and to declare the limits
+    /// and the history, and gives the call that starts their tasks.
     pub(super) fn build(
         &self,
         route: ResolvedRoute,
@@ -106,7 +107,8 @@ impl Launcher {
         let Self { queue, config: worker, profile, stop, .. } = self;
         let ResolvedRoute { topic, config, handlers, on_final, middleware, scheduler, balancer, quota } =
             route;
-        let RouteConfig { concurrency: calls, lease, timeout, batch_limit, policy, limits } = config;
+        let RouteConfig { concurrency: calls, lease, timeout, batch_limit, policy, limits, retention } =
+            config;
         let batching = if let Handlers::Batch(handler) = &handlers { Some(handler.batching) } else { None };
         let concurrency = calls * batching.map_or(1, |batching| batching.max);
         let node = self.node.clone().with_capacity(concurrency);
@@ -130,6 +132,7 @@ impl Launcher {
             max_payload: queue.max_payload(),
         };
         let leases = Leases::new(series.clone(), lease, counters.clone());
+        let history = History::new(client.clone(), topic.clone(), retention);
         let origin = Origin {
             queue: queue.clone(),
             topic: topic.clone(),
@@ -142,7 +145,7 @@ impl Launcher {
             (series, leases.clone()),
             (origin.clone(), policy.clone()),
             slots.clone(),
-            (counters.clone(), self.events.clone()),
+            (counters.clone(), self.events.clone(), history.clone()),
             profile.must_announce_own_waits.then(|| inbox.clone()),
             stop.clone(),
         );
@@ -183,6 +186,7 @@ impl Launcher {
             node: node.id().clone(),
             lease,
             polling: profile.polling,
+            history: history.clone(),
             inbox: inbox.clone(),
             counters: counters.clone(),
         });
@@ -216,8 +220,10 @@ impl Launcher {
         let join = async move {
             // If this fails, the first claim tries again and reports it.
             let declare = OptionFuture::from(declaration.as_ref().map(|one| one.make_if_owed()));
-            let (listing, _) = futures::future::join(membership.join(), declare).await;
+            let listing = membership.join(Sampler::new(counters.clone(), leases.clone()));
+            let (listing, _, _) = futures::future::join3(listing, declare, history.declare_if_owed()).await;
             move || {
+                tokio::spawn(done.clone().run_until_cancelled_owned(history.keep_trimmed()));
                 tokio::spawn(done.clone().run_until_cancelled_owned(watcher.run()));
                 tokio::spawn(stop.stopped.clone().run_until_cancelled_owned(leases.keep_extending()));
                 tokio::spawn(cluster_task);

@@ -1,5 +1,6 @@
 //! The queue and the worker from outside, on paused time, over the memory store and stores that fail.
 
+mod activity;
 mod api;
 mod bad_input;
 mod balancing;
@@ -10,7 +11,10 @@ mod defaults;
 mod errors;
 mod events;
 mod expiry;
+#[cfg(feature = "json")]
+mod export;
 mod groups;
+mod history;
 mod logs;
 mod lost_leases;
 mod lost_replies;
@@ -23,6 +27,7 @@ mod quarantine;
 mod rig;
 mod scale;
 mod scheduling;
+mod selecting;
 mod sending;
 mod series;
 mod settling;

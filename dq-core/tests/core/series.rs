@@ -195,3 +195,19 @@ async fn only_a_series_can_be_triggered() {
     assert_says(rig.queue.trigger(&JOBS, "series").await, &["not a series", "reschedule"]);
     assert_eq!(rig.get("series").await.unwrap().due(), start_time() + DAY);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_occurrence_that_was_put_off_still_runs_after_a_triggered_one() {
+    let rig = Rig::new();
+    series(&rig, "@every 1m", "takes 5000").await.unwrap();
+    let interrupted = rig.start(rig.route()).await;
+    rig.until(61_000).await;
+    interrupted.shutdown_now().await;
+    rig.queue.reschedule(&JOBS, "series").at(at(65)).await.unwrap();
+    assert_eq!(trigger_at(&rig, 62).await, Triggered::Now);
+
+    rig.until(70_000).await;
+    let _worker = rig.start(rig.route()).await;
+    rig.until(130_000).await;
+    assert_eq!(rig.each(|run| run.meta.planned()), [60, 62, 60, 120].map(at));
+}

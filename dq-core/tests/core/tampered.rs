@@ -182,7 +182,8 @@ impl Store for Tampered {
         let mut capabilities = self.inner.capabilities();
         capabilities.lossless = self.tricks.lock().lossless;
         capabilities.pipelining = self.tricks.lock().pipelining;
-        capabilities.groups = false;
+        (capabilities.groups, capabilities.history) = (false, false);
+        (capabilities.put_parked, capabilities.purge) = (false, false);
         capabilities.hints = !self.tricks.lock().has_no_hints;
         capabilities
     }

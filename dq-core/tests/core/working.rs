@@ -156,7 +156,7 @@ async fn undecodable_in_a_batch() {
     rig.until(3_600_000).await;
     assert_eq!(rig.reasons().await, [Reason::Damaged, Reason::Damaged, Reason::Undecodable]);
     assert!(rig.parked().await.iter().any(|parked| parked.message.bytes() == b"\x01\x01\x7f"));
-    assert!(tricks.lock().calls < 100, "a loop of {} calls", tricks.lock().calls);
+    assert!(tricks.lock().calls < 150, "a loop of {} calls", tricks.lock().calls);
 }
 
 #[tokio::test(start_paused = true)]

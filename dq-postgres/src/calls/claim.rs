@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use dq_core::store::{
-    Bytes, Claim, Claimed, Holder, Lease, Record, Reply, Scope, Stamp, StoreError, Timed, TopicName, When,
+    Bytes, Claim, Claimed, Holder, Lease, Record, Reply, Retention, Scope, Stamp, StoreError, Timed,
+    TopicName, When,
 };
 
 use super::packed::{PackedRows, fixed};
 use super::records::readable_id;
-use super::{Answer, Query, Statements, bigint, grouping, micros, row_limit, time};
+use super::{Answer, Query, Statements, bigint, grouping, history, micros, row_limit, time};
 use crate::error::unreadable;
 
 /// A put that is due at once can commit after a claim has passed its time. Its hint then lowers the mark; where
@@ -17,7 +18,7 @@ const COMMIT_LAG: Duration = Duration::from_millis(100);
 
 pub(crate) fn look_query(statements: &Statements, topic: &TopicName, request: &Claim) -> Query {
     let query = sqlx::query(statements.look.clone()).bind(topic.as_str()).bind(request.node.as_str());
-    if statements.groups.is_some() { query.bind(request.expects_limits) } else { query }
+    if statements.later.is_some() { query.bind(request.expects_limits) } else { query }
 }
 
 pub(crate) fn read_look(statements: &Statements, answer: &Answer, request: &Claim) -> Reply<Claimed> {
@@ -26,12 +27,17 @@ pub(crate) fn read_look(statements: &Statements, answer: &Answer, request: &Clai
     let mut claimed =
         Claimed::new(Vec::new(), next).with_mark(mark).with_tiebreak(tiebreak(statements, answer)?);
     claimed.lacks_limits = request.expects_limits && answer.get("lacks_limits")?;
+    claimed.retention = retention(statements, answer)?;
     Ok(Timed::new(answer.now, claimed))
+}
+
+fn retention(statements: &Statements, answer: &Answer) -> Result<Retention, StoreError> {
+    if statements.later.is_some() { history::retention(answer) } else { Ok(Retention::OFF) }
 }
 
 /// A tiebreak is a value of the column `batch`.
 fn tiebreak(statements: &Statements, answer: &Answer) -> Result<u64, StoreError> {
-    let batch: Option<i32> = if statements.groups.is_some() { answer.get("tiebreak")? } else { None };
+    let batch: Option<i32> = if statements.later.is_some() { answer.get("tiebreak")? } else { None };
     Ok(batch.and_then(|batch| batch.try_into().ok()).unwrap_or(0))
 }
 
@@ -56,7 +62,7 @@ pub(crate) fn query(
         .bind(only_assigned)
         .bind(durable)
         .bind(bigint(request.mark.as_millis()));
-    Ok(match statements.groups {
+    Ok(match statements.later {
         Some(_) => query.bind(i32::try_from(request.tiebreak).unwrap_or(0)).bind(request.expects_limits),
         None => query,
     })
@@ -93,7 +99,8 @@ pub(crate) fn read(
     let mark = time(answer.get("mark")?);
     let mut claimed = Claimed::new(records, next);
     claimed.lacks_limits = request.expects_limits && answer.get("lacks_limits")?;
-    claimed.has_limits = statements.groups.is_some() && answer.get("has_limits")?;
+    claimed.has_limits = statements.later.is_some() && answer.get("has_limits")?;
+    claimed.retention = retention(statements, answer)?;
     let claimed = if has_hints || mark < now - COMMIT_LAG {
         claimed.with_mark(mark).with_tiebreak(tiebreak(statements, answer)?)
     } else {

@@ -8,13 +8,13 @@ use dq_core::store::{
 
 use super::packed::{PackedRows, fixed, nullable};
 use super::records::foreign_cursor;
-use super::{Answer, GroupStatements, Query, code, grouping, micros, row_limit, time};
+use super::{Answer, LaterStatements, Query, code, grouping, micros, row_limit, time};
 use crate::error::unreadable;
 use crate::schema::Schema;
 
 const GROUP_CURSOR: &str = "group:";
 
-/// Asks whether a schema of any version has the routines for groups.
+/// Asks whether a schema of any version has the routines that came after the first release.
 pub(crate) fn probe_query(schema: &Schema) -> Query {
     sqlx::query(
         schema.statement("SELECT @now@, to_regproc('@schema@.update_limits') IS NOT NULL AS has_groups"),
@@ -36,7 +36,7 @@ pub(crate) fn stores_something(update: &LimitsUpdate) -> bool {
 }
 
 pub(crate) fn limits_query(
-    statements: &GroupStatements,
+    statements: &LaterStatements,
     topic: &TopicName,
     update: &LimitsUpdate,
 ) -> Result<Query, StoreError> {
@@ -97,13 +97,21 @@ fn limit(concurrency: Option<i64>, rate: Option<&str>) -> Result<Override, Store
 }
 
 pub(crate) fn list_query(
-    statements: &GroupStatements,
+    statements: &LaterStatements,
     topic: &TopicName,
     page: &PageRequest,
 ) -> Result<Query, StoreError> {
     let after = page.after.as_ref().map_or(Some(""), |cursor| cursor.as_str().strip_prefix(GROUP_CURSOR));
     let after = after.filter(|name| !name.contains('\0')).ok_or_else(foreign_cursor)?;
-    Ok(sqlx::query(statements.list.clone()).bind(topic.as_str()).bind(after).bind(row_limit(page.limit)))
+    Ok(sqlx::query(statements.groups.clone())
+        .bind(topic.as_str())
+        .bind(after)
+        .bind(row_limit(page.limit))
+        .bind(None::<&str>))
+}
+
+pub(crate) fn one_query(statements: &LaterStatements, topic: &TopicName, group: &Group) -> Query {
+    sqlx::query(statements.groups.clone()).bind(topic.as_str()).bind("").bind(1).bind(group.as_str())
 }
 
 pub(crate) fn read_page(answer: Answer) -> Reply<Page<GroupState>> {

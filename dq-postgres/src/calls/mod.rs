@@ -3,6 +3,7 @@
 pub(crate) mod claim;
 mod grouping;
 pub(crate) mod groups;
+pub(crate) mod history;
 mod packed;
 pub(crate) mod put;
 pub(crate) mod records;
@@ -19,7 +20,7 @@ use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{ColumnIndex, Decode, Postgres, Row, Type};
 
 use self::statements::ShelfStatements;
-pub(crate) use self::statements::{GroupStatements, Statements};
+pub(crate) use self::statements::{LaterStatements, Statements};
 use crate::error::unreadable;
 
 pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;

@@ -3,7 +3,9 @@
 use dq_core::store::{Condition, Put, PutResult, Reply, StoreError, Timed, TopicName};
 use sqlx::SqlStr;
 
-use super::{Answer, Query, Statements, bind_versions, code, grouping, split, time, unknown_code};
+use super::{
+    Answer, LaterStatements, Query, Statements, bind_versions, code, grouping, split, time, unknown_code,
+};
 
 pub(crate) fn needs_groups(puts: &[Put]) -> bool {
     puts.iter().any(|put| put.grouping.is_some())
@@ -23,8 +25,21 @@ pub(crate) fn query(
         other => Err(StoreError::unsupported(format_args!("the condition {other:?}"))),
     });
     let (conditions, versions): (Vec<_>, Vec<_>) = conditions.collect::<Result<_, _>>()?;
+    let query = bind_versions(records_query(statement, topic, puts).bind(conditions), versions);
+    if statements.later.is_some() { grouping::bind(query, puts) } else { Ok(query) }
+}
+
+pub(crate) fn parked_query(
+    statements: &LaterStatements,
+    topic: &TopicName,
+    puts: &[Put],
+) -> Result<Query, StoreError> {
+    grouping::bind(records_query(&statements.put_parked, topic, puts), puts)
+}
+
+fn records_query(statement: &SqlStr, topic: &TopicName, puts: &[Put]) -> Query {
     let (delayed, times): (Vec<_>, Vec<_>) = puts.iter().map(|put| split(put.due)).unzip();
-    let query = sqlx::query(statement.clone())
+    sqlx::query(statement.clone())
         .bind(topic.as_str())
         .bind(Vec::from_iter(puts.iter().map(|put| put.id.as_str())))
         .bind(Vec::from_iter(puts.iter().map(|put| put.stamp.0.cast_signed())))
@@ -32,9 +47,6 @@ pub(crate) fn query(
         .bind(times)
         .bind(Vec::from_iter(puts.iter().map(|put| &put.state[..])))
         .bind(Vec::from_iter(puts.iter().map(|put| &put.body[..])))
-        .bind(conditions);
-    let query = bind_versions(query, versions);
-    if statements.groups.is_some() { grouping::bind(query, puts) } else { Ok(query) }
 }
 
 pub(crate) fn read(answer: &Answer, puts: &[Put]) -> Reply<Vec<PutResult>> {

@@ -1,12 +1,12 @@
 //! Reading records, one or a page at a time.
 
 use dq_core::store::{
-    Bytes, Cursor, Holder, Id, Lease, NodeId, Page, PageRequest, Record, Reply, Stamp, StoreError, Timed,
-    Token, TopicName,
+    Bytes, Cursor, Group, Holder, Id, Lease, NodeId, Page, PageRequest, Record, Reply, Stamp, StoreError,
+    Timed, Token, TopicName,
 };
 
 use super::packed::{PackedRows, fixed, nullable};
-use super::{Answer, Query, ShelfStatements, Statements, bigint, grouping, row_limit, time};
+use super::{Answer, LaterStatements, Query, ShelfStatements, Statements, bigint, grouping, row_limit, time};
 use crate::error::unreadable;
 
 /// A page comes as one `bytea`, which holds at most 1 GB.
@@ -44,6 +44,33 @@ pub(crate) fn list_query(
 
 pub(crate) fn read_page(answer: Answer) -> Reply<Page<Record>> {
     Ok(Timed::new(answer.now, page(&answer)?))
+}
+
+/// A cursor is a line's key in hexadecimal, a space and an id.
+pub(crate) fn lines_query(
+    statements: &LaterStatements,
+    topic: &TopicName,
+    group: Option<&Group>,
+    page: &PageRequest,
+) -> Result<Query, StoreError> {
+    let is_valid = |(key, id): &(&str, &str)| {
+        key.len() % 2 == 0 && key.bytes().all(|digit| digit.is_ascii_hexdigit()) && !id.contains('\0')
+    };
+    let after = page.after.as_ref().map_or(Some(("", "")), |cursor| cursor.as_str().split_once(' '));
+    let (key, id) = after.filter(is_valid).ok_or_else(foreign_cursor)?;
+    Ok(sqlx::query(statements.lines.clone())
+        .bind(topic.as_str())
+        .bind(group.map(Group::as_str))
+        .bind(key)
+        .bind(id)
+        .bind(row_limit(page.limit))
+        .bind(bigint(page.max_bytes.min(MAX_PAGE_BYTES))))
+}
+
+pub(crate) fn read_lines(answer: Answer) -> Reply<Page<Record>> {
+    let last = answer.get::<Option<&str>>("after_key")?.zip(answer.get::<Option<&str>>("after_id")?);
+    let next = last.map(|(key, id)| Cursor::new(format!("{key} {id}")));
+    Ok(Timed::new(answer.now, Page::new(page(&answer)?.items, next)))
 }
 
 fn position(cursor: &Cursor) -> Option<(i64, i32, &str)> {

@@ -2,7 +2,7 @@
 
 use dq_core::store::{Action, Reply, Settled, Settlement, StoreError, Throttle, Timed, TopicName, When};
 
-use super::{Answer, Query, Sparse, Statements, bigint, code, micros, split, unknown_code};
+use super::{Answer, Query, Sparse, Statements, bigint, code, history, micros, split, unknown_code};
 
 /// What actions carry. A batch of plain acknowledgements leaves it all empty.
 #[derive(Default)]
@@ -98,8 +98,8 @@ pub(crate) fn query(
     let mut details = Details::default();
     let actions = all.iter().enumerate().map(|(position, settlement)| details.add(position, settlement));
     let actions = actions.collect::<Result<Vec<_>, _>>()?;
-    let with_terms = statements.groups.as_ref().filter(|_| has_terms(all));
-    let query = sqlx::query(with_terms.map_or(&statements.settle, |groups| &groups.settle).clone())
+    let with_terms = statements.later.as_ref().filter(|_| has_terms(all));
+    let query = sqlx::query(with_terms.map_or(&statements.settle, |later| &later.settle).clone())
         .bind(topic.as_str())
         .bind(durable)
         .bind(Vec::from_iter(all.iter().map(|settlement| settlement.id.as_str())))
@@ -112,6 +112,15 @@ pub(crate) fn query(
         .bind(details.park_keys.array())
         .bind(details.park_stamps.array())
         .bind(details.park_states.array());
+    if statements.later.is_none() {
+        return Ok(query);
+    }
+    let entries = || {
+        (1_i32..).zip(all).flat_map(|(position, one)| one.entries.iter().map(move |entry| (position, entry)))
+    };
+    let positions =
+        Some(Vec::from_iter(entries().map(|(position, _)| position))).filter(|all| !all.is_empty());
+    let query = history::bind_entries(query, entries().map(|(_, entry)| entry)).bind(positions);
     if with_terms.is_some() { bind_terms(query, all) } else { Ok(query) }
 }
 

@@ -8,8 +8,8 @@ use crate::schema::Schema;
 
 /// Each statement answers with one row, whose first column is the server's time.
 pub(crate) struct Statements {
-    /// `None` if the routines know no groups. Then puts take no groupings, and claims no tiebreak.
-    pub(crate) groups: Option<GroupStatements>,
+    /// `None` for the routines of the first release. The calls below then take and give only what those know.
+    pub(crate) later: Option<LaterStatements>,
     /// Whether a call on the store's own connections has committed by the time that its row is sent.
     pub(crate) commits_first: bool,
     pub(crate) put: SqlStr,
@@ -27,10 +27,17 @@ pub(crate) struct Statements {
     parked: ShelfStatements,
 }
 
-pub(crate) struct GroupStatements {
+/// The calls that the first release's routines lack.
+pub(crate) struct LaterStatements {
     pub(super) settle: SqlStr,
     pub(super) limits: SqlStr,
-    pub(super) list: SqlStr,
+    pub(super) groups: SqlStr,
+    pub(super) lines: SqlStr,
+    pub(super) history: SqlStr,
+    pub(super) entries: SqlStr,
+    pub(super) enter_in_transaction: SqlStr,
+    pub(super) put_parked: SqlStr,
+    pub(super) purge: SqlStr,
 }
 
 pub(crate) struct ShelfStatements {
@@ -56,27 +63,34 @@ impl Statements {
     pub(crate) fn current(schema: &Schema) -> Self {
         let call = |routine: &str, arguments| invoke(schema, "CALL", routine, arguments);
         let shelf = |table: &str| ShelfStatements {
-            remove: call(&format!("delete_{table}"), 7),
+            remove: call(&format!("delete_{table}"), 8),
             get: call(&format!("read_one_{table}"), 2),
             list: call(&format!("read_page_{table}"), 6),
         };
         Self {
-            groups: Some(GroupStatements {
-                settle: call("settle_with_terms", 17),
+            later: Some(LaterStatements {
+                settle: call("settle_with_terms", 21),
                 limits: call("update_limits", 12),
-                list: call("read_groups", 3),
+                groups: call("read_groups", 4),
+                lines: call("read_lines", 6),
+                history: call("update_history", 7),
+                entries: call("read_entries", 4),
+                enter_in_transaction: schema
+                    .statement("SELECT @now@, @schema@.append_entries(@now@, $1, $2, $3, $4, NULL, NULL)"),
+                put_parked: call("put_parked", 11),
+                purge: call("purge_topic", 1),
             }),
             commits_first: true,
             put: call("put_records", 17),
             put_in_transaction: in_transaction(schema, "write_in_transaction", 15),
-            remove_in_transaction: in_transaction(schema, "delete_in_transaction", 5),
+            remove_in_transaction: in_transaction(schema, "delete_in_transaction", 6),
             get_in_transaction: schema.statement(
                 "SELECT @now@, @schema@.pack_messages($1, $2, NULL, NULL, NULL, NULL, NULL) AS entries",
             ),
             look: call("look_ahead", 3),
             claim: call("claim_records", 11),
-            settle: call("settle", 12),
-            stats: call("read_stats", 3),
+            settle: call("settle_without_terms", 16),
+            stats: call("read_stats", 5),
             topics: call("read_topics", 2),
             set_paused: call("pause_topic", 2),
             nodes: call("change_nodes", 4),
@@ -100,7 +114,7 @@ impl Statements {
             list: packed(format!("list_{table}($1, $2, $3, $4, $5, $6)")),
         };
         Self {
-            groups: None,
+            later: None,
             commits_first: false,
             put: call("put", 13),
             put_in_transaction: in_transaction(schema, "put_in_transaction", 11),

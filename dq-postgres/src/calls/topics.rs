@@ -1,29 +1,31 @@
-//! What concerns whole topics: their counts, names, pauses and nodes.
+//! What concerns whole topics: their counts, names, pauses, nodes and purges.
 
 use dq_core::store::{
-    Count, Cursor, NodeEntry, NodeId, NodeUpdate, Page, PageRequest, Reply, Stats, StatsRequest, StoreError,
-    Timed, TopicName,
+    Count, Cursor, NodeEntry, NodeId, NodeUpdate, Page, PageRequest, Purged, Reply, Stats, StatsRequest,
+    StoreError, Timed, Timestamp, TopicName,
 };
 
 use super::records::foreign_cursor;
-use super::{Answer, Query, Statements, bigint, micros, row_limit, time};
+use super::{Answer, LaterStatements, Query, Statements, bigint, micros, row_limit, time};
 
 const TOPIC_CURSOR: &str = "topic:";
 
 /// How many of the rows that have fallen due to look at: enough for both `due` and `running` to reach the cap,
 /// and with a small cap still enough to find the few that run within a backlog.
 fn scan_cap(request: &StatsRequest) -> u64 {
-    request.cap.saturating_mul(2).max(100_000)
+    if request.cap == 0 { 0 } else { request.cap.saturating_mul(2).max(100_000) }
 }
 
 pub(crate) fn stats_query(statements: &Statements, topic: &TopicName, request: &StatsRequest) -> Query {
-    sqlx::query(statements.stats.clone())
+    let query = sqlx::query(statements.stats.clone())
         .bind(topic.as_str())
         .bind(bigint(request.cap))
-        .bind(bigint(scan_cap(request)))
+        .bind(bigint(scan_cap(request)));
+    let ends = Vec::from_iter(request.ahead.iter().map(|&end| micros(end) / 1000));
+    if statements.later.is_some() { query.bind(ends).bind(request.details) } else { query }
 }
 
-pub(crate) fn read_stats(answer: &Answer, request: &StatsRequest) -> Reply<Stats> {
+pub(crate) fn read_stats(statements: &Statements, answer: &Answer, request: &StatsRequest) -> Reply<Stats> {
     let number = |name: &str| answer.get(name).map(i64::unsigned_abs);
     let count = |number, stopped| if stopped { Count::AtLeast(number) } else { Count::Exactly(number) };
     let (waiting, parked) = (number("waiting")?, number("parked")?);
@@ -37,7 +39,34 @@ pub(crate) fn read_stats(answer: &Answer, request: &StatsRequest) -> Reply<Stats
     stats.running = count(running, scan_stopped);
     stats.oldest_due = answer.get::<Option<i64>>("oldest_due")?.map(time);
     stats.paused = answer.get("paused")?;
+    if statements.later.is_some() {
+        let mut sum = 0;
+        for in_span in answer.each::<i64>("ahead", request.ahead.len())?.into_iter().map(i64::unsigned_abs) {
+            sum = in_span.saturating_add(sum);
+            stats.ahead.push(count(in_span, sum >= request.cap));
+        }
+        if let Some(&[latest, throttled, rate_allows]) = answer.each_or_null::<i64>("details", 3)?.as_deref()
+        {
+            let if_later = |micros: i64| {
+                Some(Timestamp::from_micros(micros.try_into().ok()?)).filter(|&time| time > answer.now)
+            };
+            stats.latest_due = Some(time(latest / 1000));
+            [stats.throttled_until, stats.rate_allows_at] =
+                [throttled, rate_allows].map(|micros| if_later(micros).map(Timestamp::round_up));
+        }
+    }
     Ok(Timed::new(answer.now, stats))
+}
+
+pub(crate) fn purge_query(statements: &LaterStatements, topic: &TopicName) -> Query {
+    sqlx::query(statements.purge.clone()).bind(topic.as_str())
+}
+
+pub(crate) fn read_purge(answer: Answer) -> Reply<Purged> {
+    Ok(Timed::new(
+        answer.now,
+        Purged::new(answer.get::<i64>("records")?.unsigned_abs(), answer.get("is_done")?),
+    ))
 }
 
 pub(crate) fn list_query(statements: &Statements, page: &PageRequest) -> Result<Query, StoreError> {

@@ -151,11 +151,22 @@ pub(crate) fn is_not_installed(error: &StoreError) -> bool {
 
 /// The schema can't hold groups yet. It blames an entry, so that the plain messages of a batch go through.
 pub(crate) fn lacks_groups(schema: &Schema, why: &str) -> StoreError {
-    let name = schema.name();
-    StoreError::rejected(format_args!(
-        "the Postgres schema {name:?} cannot hold groups, priorities and limits, since {why}; \
-         unless an upgrade is under way, run the SQL from `dq schema --namespace={name}` as its owner"
+    StoreError::rejected(needs_upgrade(
+        schema,
+        &format!("cannot hold groups, priorities and limits, since {why}"),
     ))
+}
+
+pub(crate) fn too_old_for(schema: &Schema, feature: &str) -> StoreError {
+    StoreError::refused(needs_upgrade(schema, &format!("is too old for {feature}")))
+}
+
+fn needs_upgrade(schema: &Schema, problem: &str) -> String {
+    let name = schema.name();
+    format!(
+        "the Postgres schema {name:?} {problem}; unless an upgrade is under way, run the SQL from \
+         `dq schema --namespace={name}` as its owner"
+    )
 }
 
 #[derive(Debug)]

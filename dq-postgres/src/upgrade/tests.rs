@@ -10,7 +10,7 @@ use dq_harness::{PgBouncer, PoolMode, PostgresServer, eventually};
 use futures::future::join_all;
 
 use self::support::*;
-use super::release::{Index, Release, STEP_1, STEP_2, Step};
+use super::release::{Index, Release, STEP_1, STEP_2, STEP_3, Step};
 use crate::schema::Schema;
 use crate::{PostgresStore, SchemaMode};
 
@@ -26,7 +26,8 @@ const SIDE_TABLE: Step = Step {
     sql: "CREATE TABLE @schema@.notes (n bigserial PRIMARY KEY); CREATE TYPE @schema@.note AS (n bigint);",
     indexes: &[],
 };
-const LATER: &Release = &Release { steps: &[STEP_1, STEP_2, COLUMN, SIDE_TABLE], routines_version: 1000 };
+const LATER: &Release =
+    &Release { steps: &[STEP_1, STEP_2, STEP_3, COLUMN, SIDE_TABLE], routines_version: 1000 };
 
 fn current_server() -> PostgresServer {
     let server = PostgresServer::start();
@@ -97,7 +98,7 @@ async fn ten_instances_upgrade_under_load_and_rewrite_nothing() {
     };
     tokio::join!(load, upgrade);
     assert_eq!(server.psql(contents), before);
-    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines(), dq.dq_layout()"), "4|1000|1");
+    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines(), dq.dq_layout()"), "5|1000|1");
     assert!(!server.log().contains("deadlock detected"), "{}", server.log());
 }
 
@@ -115,7 +116,7 @@ async fn a_step_that_cannot_lock_its_table_holds_up_nobody_and_runs_later() {
         eventually("it tries again", || async { server.psql(retrying) == "1" }).await;
         deliver_one(&store).await;
     }
-    assert_eq!(server.psql("SELECT to_regclass('dq.notes'), dq.dq_step()"), "|2");
+    assert_eq!(server.psql("SELECT to_regclass('dq.notes'), dq.dq_step()"), "|3");
     dump.run("COMMIT").await;
     until_the_index_is_valid(&server).await;
     let [warning] = &warnings.lines()[..] else { panic!("{:?}", warnings.lines()) };
@@ -195,11 +196,12 @@ async fn only_missing_steps_run_and_a_new_schema_is_complete_at_once() {
     let schema = Schema::new("dq").unwrap();
     run_script(
         &server,
-        &Release { steps: &[STEP_1, STEP_2, COLUMN], routines_version: 999 }.install_sql(&schema, "1s"),
+        &Release { steps: &[STEP_1, STEP_2, STEP_3, COLUMN], routines_version: 999 }
+            .install_sql(&schema, "1s"),
     );
     assert_eq!(indexes(&server), "dq.messages_note|t");
     run_by_hand(&server);
-    assert_eq!(server.psql("SELECT dq.dq_step(), count(*) FROM dq.notes"), "4|0");
+    assert_eq!(server.psql("SELECT dq.dq_step(), count(*) FROM dq.notes"), "5|0");
 }
 
 #[tokio::test]
@@ -208,11 +210,11 @@ async fn a_later_schema_is_used_as_it_is_even_without_an_index_of_ours() {
     run_by_hand(&server);
     server.psql("DROP INDEX dq.messages_note");
     let (warnings, _guard) = Warnings::capture();
-    let earlier = &Release { steps: &[STEP_1, STEP_2, COLUMN], routines_version: 999 };
+    let earlier = &Release { steps: &[STEP_1, STEP_2, STEP_3, COLUMN], routines_version: 999 };
     let store = builder(server.url()).connect_as(earlier).await.unwrap();
     deliver_one(&store).await;
     assert!(store.inner.upgrade.task.lock().is_none() && warnings.lines().is_empty());
-    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines()"), "4|1000");
+    assert_eq!(server.psql("SELECT dq.dq_step(), dq.dq_routines()"), "5|1000");
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod edits;
 mod errors;
 mod groups;
 mod hints;
+mod history;
 mod layout;
 mod locks;
 mod marked_topics;

@@ -8,9 +8,9 @@ use dq_core::store::{
 };
 
 use super::{Blob, Calls, delay_text, script, variant_for};
-use crate::layout::{lease, record};
+use crate::layout::{history, lease, record};
 
-type ClaimReply = (u64, Option<u64>, u64, Vec<Blob>, Vec<Blob>, Vec<u32>, u64, Blob);
+type ClaimReply = (u64, Option<u64>, u64, Vec<Blob>, Vec<Blob>, Vec<u32>, u64, Blob, Blob);
 
 impl Calls {
     pub(crate) async fn claim(&self, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
@@ -24,7 +24,8 @@ impl Calls {
         call.command.arg(request.limit.min(MAX_BATCH)).arg(request.max_bytes);
         call.command.arg(delay_text(request.lease)).arg(scope).arg(expectation(request));
 
-        let (now, next, end, ids, stored, claims, vanished, limits): ClaimReply = self.run(call).await?;
+        let (now, next, end, ids, stored, claims, vanished, limits, retention): ClaimReply =
+            self.run(call).await?;
         if vanished > 0 {
             tracing::warn!(%topic, count = vanished, "leases vanished from Redis; their messages run again");
         }
@@ -40,20 +41,21 @@ impl Calls {
         }
         let now = Timestamp::from_micros(now);
         let next = next.map(|next| Timestamp::from_millis(next).max(now));
-        Ok(Timed::new(now, with_limits(Claimed::new(records, next), &limits)))
+        Ok(Timed::new(now, with_settings(Claimed::new(records, next), &limits, &retention)))
     }
 
     /// A claim of zero. Workers make one regularly, so it also checks the index for missing entries.
     pub(crate) async fn look(self: &Arc<Self>, topic: &TopicName, request: &Claim) -> Reply<Claimed> {
         let mut call = self.call_with(&script::LOOK, variant_for(request.expects_limits), topic, None);
         call.command.arg(request.node.as_str()).arg(expectation(request));
-        let (now, next, unindexed, limits): (u64, Option<u64>, i64, Blob) = self.run(call).await?;
+        let (now, next, unindexed, limits, retention): (u64, Option<u64>, i64, Blob, Blob) =
+            self.run(call).await?;
         if unindexed > 0 {
             self.start_repair(topic, unindexed);
         }
         Ok(Timed::new(
             Timestamp::from_micros(now),
-            with_limits(Claimed::new(Vec::new(), next.map(Timestamp::from_millis)), &limits),
+            with_settings(Claimed::new(Vec::new(), next.map(Timestamp::from_millis)), &limits, &retention),
         ))
     }
 }
@@ -62,7 +64,8 @@ fn expectation(request: &Claim) -> Option<&'static str> {
     request.expects_limits.then_some("expects")
 }
 
-fn with_limits(mut claimed: Claimed, limits: &Blob) -> Claimed {
+fn with_settings(mut claimed: Claimed, limits: &Blob, retention: &Blob) -> Claimed {
+    claimed.retention = history::parse_retention(retention.bytes());
     (claimed.has_limits, claimed.lacks_limits) = (limits.bytes() == b"has", limits.bytes() == b"lacks");
     claimed
 }

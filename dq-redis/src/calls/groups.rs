@@ -1,4 +1,4 @@
-//! `limits` and `groups`.
+//! `limits`, `groups` and `group`.
 
 use dq_core::StoreError;
 use dq_core::store::{
@@ -51,6 +51,13 @@ impl Calls {
             last.0.map(|name| Cursor::new(format!("{CURSOR_PREFIX}{}", String::from_utf8_lossy(&name))));
         let states = rows.into_iter().filter_map(to_state).collect();
         Ok(Timed::new(Timestamp::from_micros(now), Page::new(states, next)))
+    }
+
+    pub(crate) async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        let mut call = self.call(&script::GROUPS, topic);
+        call.command.arg(group.as_str()).arg(1).arg("only");
+        let (now, rows, _): (u64, Vec<Row>, Blob) = self.run(call).await?;
+        Ok(Timed::new(Timestamp::from_micros(now), rows.into_iter().find_map(to_state)))
     }
 }
 

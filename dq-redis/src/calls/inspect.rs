@@ -1,9 +1,9 @@
-//! `get`, `list` and `stats`.
+//! `get`, `list`, `lines` and `stats`.
 
 use dq_core::StoreError;
 use dq_core::store::{
-    Count, Cursor, Id, Lease, MAX_BATCH, Page, PageRequest, Record, Reply, Shelf, Stats, Timed, Timestamp,
-    TopicName,
+    Count, Cursor, Group, Id, Lease, MAX_BATCH, Page, PageRequest, Record, Reply, Shelf, Stats, StatsRequest,
+    Timed, Timestamp, TopicName,
 };
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
@@ -12,6 +12,8 @@ use crate::layout::{lease, record};
 
 /// An id, its record, its index (0 for due times, 1 for the ends of leases), its score there, and its lease.
 type Row = (Blob, Blob, u32, f64, Blob);
+
+type StatsReply = (u64, u64, u64, u64, u64, Option<u64>, bool, Vec<u64>, [Option<u64>; 3]);
 
 impl Calls {
     pub(crate) async fn get(&self, topic: &TopicName, shelf: Shelf, id: &Id) -> Reply<Option<Record>> {
@@ -35,19 +37,51 @@ impl Calls {
         }
 
         let (now, rows, more): (u64, Vec<Row>, bool) = self.run(call).await?;
-        let next = rows.last().filter(|_| more).map(write_cursor);
+        let next =
+            rows.last().filter(|_| more).map(|(id, _, index, score, _)| write_cursor(*index, *score, id));
+        let records = rows.into_iter().filter_map(to_record).collect();
+        Ok(Timed::new(Timestamp::from_micros(now), Page::new(records, next)))
+    }
+
+    pub(crate) async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        let mut call = self.call(&script::LINES, topic);
+        call.command
+            .arg(group.map_or("", Group::as_str))
+            .arg(page.limit.clamp(1, MAX_BATCH))
+            .arg(page.max_bytes);
+        if let Some(cursor) = &page.after {
+            let (index, score, member) = read_cursor(cursor).ok_or_else(foreign_cursor)?;
+            call.command.arg(index).arg(score).arg(member);
+        }
+
+        let (now, rows, stop): (u64, Vec<Row>, Option<(u32, f64, Blob)>) = self.run(call).await?;
+        let next = stop.map(|(index, score, member)| write_cursor(index, score, &member));
         let records = rows.into_iter().filter_map(to_record).collect();
         Ok(Timed::new(Timestamp::from_micros(now), Page::new(records, next)))
     }
 
     /// Sorted sets count in logarithmic time, so every count is exact.
-    pub(crate) async fn stats(&self, topic: &TopicName) -> Reply<Stats> {
-        let (now, waiting, due, running, parked, oldest_due, paused): (_, _, _, _, _, Option<u64>, _) =
-            self.run(self.call(&script::STATS, topic)).await?;
+    pub(crate) async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats> {
+        let mut call = self.call(&script::STATS, topic);
+        for &end in &request.ahead {
+            call.command.arg((Timestamp::MIN + end).as_millis());
+        }
+        let (now, waiting, due, running, parked, oldest_due, paused, ahead, details): StatsReply =
+            self.run(call).await?;
         let mut stats = Stats::default();
         [stats.waiting, stats.due, stats.running, stats.parked] =
             [waiting, due, running, parked].map(Count::Exactly);
         (stats.oldest_due, stats.paused) = (oldest_due.map(Timestamp::from_millis), paused);
+        stats.ahead = ahead.into_iter().map(Count::Exactly).collect();
+        if request.details {
+            [stats.latest_due, stats.throttled_until, stats.rate_allows_at] =
+                details.map(|time| time.map(Timestamp::from_millis));
+        }
         Ok(Timed::new(Timestamp::from_micros(now), stats))
     }
 }
@@ -62,7 +96,7 @@ fn to_record((id, stored, _, score, lease): Row) -> Option<Record> {
     Some(record)
 }
 
-fn write_cursor((id, _, index, score, _): &Row) -> Cursor {
+fn write_cursor(index: u32, score: f64, id: &Blob) -> Cursor {
     Cursor::new(format!("{index}:{score}:{}", percent_encode(id.bytes(), NON_ALPHANUMERIC)))
 }
 

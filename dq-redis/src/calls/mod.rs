@@ -3,6 +3,7 @@
 mod catalog;
 mod claim;
 mod groups;
+mod history;
 mod inspect;
 mod nodes;
 mod put;
@@ -69,7 +70,7 @@ impl Calls {
         let wanted = if self.with_groups.read().contains(topic) { Variant::WithGroups } else { least };
         let (variant, source) = script.variant(wanted);
         let mut command = source.command();
-        self.keys.write_preamble(topic, variant, pass, &mut command);
+        self.keys.write_preamble(topic, (variant, script.reach), pass, &mut command);
         Call { script, variant, topic, pass, command }
     }
 
@@ -98,7 +99,11 @@ impl Calls {
     fn again_with_groups<'a>(&self, refused: &Call<'a>) -> Call<'a> {
         self.with_groups.write().insert(refused.topic.clone());
         let mut call = self.call_with(refused.script, Variant::WithGroups, refused.topic, refused.pass);
-        copy_arguments(&refused.command, Keys::plain_preamble_length(refused.pass), &mut call.command);
+        copy_arguments(
+            &refused.command,
+            Keys::plain_preamble_length(refused.script.reach, refused.pass),
+            &mut call.command,
+        );
         call
     }
 

@@ -1,4 +1,4 @@
-//! `put`.
+//! `put` and `put_parked`.
 
 use dq_core::StoreError;
 use dq_core::store::{Condition, Pass, Put, PutResult, Reply, Timed, Timestamp, TopicName};
@@ -46,6 +46,18 @@ impl Calls {
             };
         }
         Ok(Timed::new(now, results))
+    }
+
+    pub(crate) async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        check_batch(puts.len())?;
+        let variant = variant_for(puts.iter().any(|put| put.grouping.is_some()));
+        let mut call = self.call_with(&script::PUT_PARKED, variant, topic, None);
+        for put in puts {
+            let mut packed = Vec::new();
+            record::pack(put, &mut packed)?;
+            call.command.arg(put.id.as_str()).arg(time_text(put.due)).arg(packed);
+        }
+        Ok(Timed::new(Timestamp::from_micros(self.run(call).await?), ()))
     }
 }
 

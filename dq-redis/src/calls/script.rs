@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use redis::{Arg, Cmd, Value};
 
-use crate::layout::Variant;
+use crate::layout::{Reach, Variant};
 use crate::net::{Failure, Lane, Router, Slot};
 
 /// Joins files from `lua/` into a variant's source.
@@ -20,9 +20,10 @@ macro_rules! source {
 /// A script on a topic, which travels on the given lane. Its variant with groups has all that is common to those before
 /// the files that are named. It may have no plain variant.
 macro_rules! script {
-    ($lane:ident: $(plain [$($plain:literal),+])? groups [$($groups:literal),+]) => {
+    ($lane:ident, $reach:ident: $(plain [$($plain:literal),+])? groups [$($groups:literal),+]) => {
         Script {
             lane: Lane::$lane,
+            reach: Reach::$reach,
             plain: script!(@plain $($($plain),+)?),
             with_groups: source!("local with_groups = true\n"; "lib/prelude", "groups/keys", "lib/record", "lib/lease",
                 "lib/hint", "groups/gates", "groups/turns", "groups/lines", $($groups),+),
@@ -32,29 +33,43 @@ macro_rules! script {
     (@plain $($file:literal),+) => { Some(source!("local with_groups = false\n"; "lib/prelude", $($file),+)) };
 }
 
-pub(super) static CLAIM: Script = script!(Work:
-    plain ["lib/record", "lib/lease", "lib/grant", "claim"]
-    groups ["lib/grant", "groups/upkeep", "groups/choose", "groups/claim"]);
-pub(super) static LOOK: Script =
-    script!(Work: plain ["lib/lease", "look"] groups ["groups/upkeep", "groups/look"]);
-pub(super) static SETTLE: Script =
-    script!(Work: plain ["lib/record", "lib/lease", "lib/hint", "settle"] groups ["groups/terms", "settle"]);
-pub(super) static NODES: Script = script!(Work: plain ["nodes"] groups ["nodes"]);
-pub(super) static PUT: Script = script!(Bulk: plain ["lib/record", "lib/lease", "lib/hint", "lib/fence", "put"] groups ["lib/fence", "put"]);
-pub(super) static REMOVE: Script =
-    script!(Bulk: plain ["lib/record", "lib/lease", "lib/fence", "remove"] groups ["lib/fence", "remove"]);
-pub(super) static GET: Script = script!(Bulk: plain ["lib/lease", "get"] groups ["get"]);
+pub(super) static CLAIM: Script = script!(Work, History:
+    plain ["lib/record", "lib/lease", "lib/retention", "lib/grant", "claim"]
+    groups ["lib/retention", "lib/grant", "groups/upkeep", "groups/choose", "groups/claim"]);
+pub(super) static LOOK: Script = script!(Work, History:
+    plain ["lib/lease", "lib/retention", "look"]
+    groups ["lib/retention", "groups/upkeep", "groups/look"]);
+pub(super) static SETTLE: Script = script!(Work, History:
+    plain ["lib/record", "lib/lease", "lib/hint", "lib/retention", "lib/history", "settle"]
+    groups ["lib/retention", "lib/history", "groups/terms", "settle"]);
+pub(super) static NODES: Script = script!(Work, Records: plain ["nodes"] groups ["nodes"]);
+pub(super) static PUT: Script = script!(Bulk, Records:
+    plain ["lib/record", "lib/lease", "lib/hint", "lib/fence", "put"]
+    groups ["lib/fence", "put"]);
+pub(super) static PUT_PARKED: Script = script!(Bulk, Records: plain ["put_parked"] groups ["put_parked"]);
+pub(super) static REMOVE: Script = script!(Bulk, History:
+    plain ["lib/record", "lib/lease", "lib/fence", "lib/retention", "lib/history", "remove"]
+    groups ["lib/fence", "lib/retention", "lib/history", "remove"]);
+pub(super) static GET: Script = script!(Bulk, Records: plain ["lib/lease", "get"] groups ["get"]);
 pub(super) static LIST: Script =
-    script!(Bulk: plain ["lib/record", "lib/order", "list"] groups ["lib/order", "list"]);
-pub(super) static STATS: Script = script!(Bulk: plain ["lib/record", "stats"] groups ["stats"]);
-pub(super) static PAUSE: Script = script!(Bulk: plain ["lib/hint", "pause"] groups ["pause"]);
-pub(super) static REINDEX: Script = script!(Bulk: groups ["reindex"]);
-pub(super) static LIMITS: Script = script!(Bulk: groups ["groups/upkeep", "groups/limits"]);
-pub(super) static GROUPS: Script = script!(Bulk: groups ["lib/order", "groups/list"]);
+    script!(Bulk, Records: plain ["lib/record", "lib/order", "list"] groups ["lib/order", "list"]);
+pub(super) static STATS: Script = script!(Bulk, Records: plain ["lib/record", "stats"] groups ["stats"]);
+pub(super) static PAUSE: Script = script!(Bulk, Records: plain ["lib/hint", "pause"] groups ["pause"]);
+pub(super) static PURGE: Script = script!(Bulk, History: groups ["purge"]);
+pub(super) static HISTORY: Script = script!(Bulk, History:
+    plain ["lib/retention", "lib/history", "history"]
+    groups ["lib/retention", "lib/history", "history"]);
+pub(super) static ENTRIES: Script =
+    script!(Bulk, History: plain ["lib/retention", "entries"] groups ["lib/retention", "entries"]);
+pub(super) static REINDEX: Script = script!(Bulk, Records: groups ["reindex"]);
+pub(super) static LIMITS: Script = script!(Bulk, Records: groups ["groups/upkeep", "groups/limits"]);
+pub(super) static GROUPS: Script = script!(Bulk, Records: groups ["lib/order", "groups/list"]);
+pub(super) static LINES: Script = script!(Bulk, Records: groups ["lib/order", "groups/read_lines"]);
 pub(super) static TOPICS: Source = source!(""; "topics");
 
 pub(super) struct Script {
     pub(super) lane: Lane,
+    pub(super) reach: Reach,
     plain: Option<Source>,
     with_groups: Source,
 }

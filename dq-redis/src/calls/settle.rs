@@ -7,14 +7,21 @@ use dq_core::store::{
 use redis::Cmd;
 
 use super::{Calls, at_position, check_batch, delay_text, script, time_text, variant_for};
-use crate::layout::lease;
+use crate::layout::{history, lease};
 
 impl Calls {
     pub(crate) async fn settle(&self, topic: &TopicName, all: &[Settlement]) -> Reply<Vec<Settled>> {
         check_batch(all.len())?;
         let has_terms = all.iter().any(|settlement| settlement.terms.is_some());
         let mut call = self.call_with(&script::SETTLE, variant_for(has_terms), topic, None);
-        call.command.arg(all.len());
+        let mut entries = Vec::new();
+        for (position, settlement) in (1..).zip(all) {
+            settlement
+                .entries
+                .iter()
+                .try_for_each(|entry| history::pack_entry(position, entry, &mut entries))?;
+        }
+        call.command.arg(entries).arg(all.len());
         for settlement in all {
             call.command.arg(settlement.id.as_str());
         }

@@ -3,7 +3,7 @@
 use dq_core::store::{Namespace, Pass, TopicName};
 use redis::Cmd;
 
-use super::groups;
+use super::{groups, history};
 
 /// A topic's own keys, in the order in which `lua/lib/prelude.lua` names them.
 const TOPIC_KEYS: [&str; 10] =
@@ -16,6 +16,19 @@ pub(crate) enum Variant {
     Plain,
     /// It works on any topic, and costs more.
     WithGroups,
+}
+
+/// Whether a script also gets the keys of the topic's history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Records,
+    History,
+}
+
+impl Reach {
+    fn keys(self) -> &'static [&'static str] {
+        if self == Self::History { &history::KEYS } else { &[] }
+    }
 }
 
 /// Names within one namespace. A topic's keys and channel share the hash tag `{topic}`, and so a cluster slot.
@@ -54,13 +67,13 @@ impl Keys {
     pub(crate) fn write_preamble(
         &self,
         topic: &TopicName,
-        variant: Variant,
+        (variant, reach): (Variant, Reach),
         pass: Option<Pass>,
         command: &mut Cmd,
     ) {
         let group_keys: &[&str] = if variant == Variant::WithGroups { &groups::KEYS } else { &[] };
         let fence = pass.map(|pass| format!("fence:{:016x}", pass.client));
-        command.arg(2 + TOPIC_KEYS.len() + group_keys.len() + fence.iter().len());
+        command.arg(2 + TOPIC_KEYS.len() + group_keys.len() + reach.keys().len() + fence.iter().len());
         if !self.clustered {
             command.arg(&self.layout).arg(&self.topics);
         }
@@ -69,7 +82,13 @@ impl Keys {
         let stand_ins: &[&str] = if self.clustered { &["layout", "absent"] } else { &[] };
         let mut name = self.prefix(topic);
         let prefix = name.len();
-        let keys = stand_ins.iter().chain(&TOPIC_KEYS).chain(group_keys).copied().chain(fence.as_deref());
+        let keys = stand_ins
+            .iter()
+            .chain(&TOPIC_KEYS)
+            .chain(group_keys)
+            .chain(reach.keys())
+            .copied()
+            .chain(fence.as_deref());
         for suffix in keys.chain([self.channel_suffix.as_str()]) {
             name.replace_range(prefix.., suffix);
             command.arg(&name);
@@ -79,9 +98,9 @@ impl Keys {
     }
 
     /// How many arguments [`write_preamble`](Self::write_preamble) appends for [`Variant::Plain`].
-    pub(crate) fn plain_preamble_length(pass: Option<Pass>) -> usize {
+    pub(crate) fn plain_preamble_length(reach: Reach, pass: Option<Pass>) -> usize {
         let (count, namespace_keys, arguments) = (1, 2, 3);
-        count + namespace_keys + TOPIC_KEYS.len() + arguments + 2 * pass.iter().len()
+        count + namespace_keys + TOPIC_KEYS.len() + reach.keys().len() + arguments + 2 * pass.iter().len()
     }
 
     fn prefix(&self, topic: &TopicName) -> String {

@@ -1,10 +1,11 @@
 -- Arguments: node, token, limit (above zero), byte limit, lease length, scope.
 -- Reply: the time; the next time; the leases' end; ids; their records; the claims of the first few, the others
--- having one; how many leases had vanished; and whether the topic 'has' limits or 'lacks' those that the caller expects.
+-- having one; how many leases had vanished; whether the topic 'has' limits or 'lacks' those that the caller expects;
+-- and with records, the retention.
 
 local node, token, limit, max_bytes, length, scope = unpack(ARGV, OWN)
 limit = tonumber(limit)
-if paused then return { now_us, false, 0, {}, {}, {}, 0, '' } end
+if paused then return { now_us, false, 0, {}, {}, {}, 0, '', false } end
 
 -- Candidates: this node's assignments, then ended leases, then whatever is due.
 local ids, leases, leftovers = assignments_of(node, limit)
@@ -43,4 +44,4 @@ local next_time = now
 if not full and taken < limit then
   next_time = tonumber(call('ZRANGE', DUE, '0', '0', 'WITHSCORES')[2] or '') or false
 end
-return { now_us, next_time, ends, ids, records, claims, vanished, '' }
+return { now_us, next_time, ends, ids, records, claims, vanished, '', taken > 0 and call('GET', HISTORY) }

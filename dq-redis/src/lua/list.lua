@@ -7,19 +7,9 @@ local live = shelf == 'live'
 local indexes = live and { [0] = DUE, ENDS } or { [0] = PARKED_AT }
 limit, last_index = tonumber(limit), tonumber(last_index or '')
 
--- The last row may be gone by now and a million others may share its score, so its place is found by bisection.
-local function rank_after_last(index)
-  local low, high = call('ZCOUNT', index, '-inf', '(' .. last_score), call('ZCOUNT', index, '-inf', last_score)
-  while low < high do
-    local middle = math.floor((low + high) / 2)
-    if sorts_after(call('ZRANGE', index, middle, middle)[1], last_id) then high = middle else low = middle + 1 end
-  end
-  return low
-end
-
 -- Pairs of an id and its score.
 local function read_index(index, is_resumed, count)
-  local rank = is_resumed and rank_after_last(index) or 0
+  local rank = is_resumed and rank_after(index, last_score, last_id) or 0
   return call('ZRANGE', index, rank, rank + count - 1, 'WITHSCORES')
 end
 

@@ -47,9 +47,8 @@ local function contend(position, id, due, record)
   return sub(record, 1, 6) .. string.char(byte(record, 7) + outcome) .. sub(record, 8)
 end
 
--- Gives a record a new place, unless it brings its own.
 local function add_to_line(id, due, record)
-  if byte(record, 31) == 0xFF then record = sub(record, 1, 24) .. new_place(due) .. sub(record, 39) end
+  record = with_place(record, due)
   join(id, due, sub(record, 24, 43 + byte(record, 43)))
   return record
 end

@@ -1,31 +1,37 @@
--- Arguments: shelf; then pairs of an id and a version ('' for any).
+-- Arguments: shelf; a 'c' for each cancel and a '-' for each other removal, in one string; then pairs of an id and a version ('' for any).
 -- Reply: the time, and for each id 0 (absent), 1 (deleted) or 2 (deleted while running).
 
 local live = ARGV[OWN] == 'live'
 local records, index = live and RECORDS or PARKED, live and DUE or PARKED_AT
 
 local ids = {}
-for at = OWN + 1, #ARGV, 2 do ids[#ids + 1] = ARGV[at] end
+for at = OWN + 2, #ARGV, 2 do ids[#ids + 1] = ARGV[at] end
 local scores = call_with('ZMSCORE', index, ids)
 local ends = live and call_with('ZMSCORE', ENDS, ids) or {}
 local leases = live and call_with('HMGET', LEASES, ids) or {}
 
 local results, deleted, deleted_leases = {}, {}, {}
+local cancelled, cancelled_groups, no_data = {}, {}, {}
 for i, id in ipairs(ids) do
-  local version = ARGV[OWN + 2 * i]
+  local version = ARGV[OWN + 1 + 2 * i]
   local may_be_grouped = with_groups and live and not (scores[i] or ends[i])
   if may_be_grouped then ends[i] = call('ZSCORE', PERMITS, id) end
   local exists = scores[i] or ends[i] or call('HEXISTS', records, id) == 1 or may_be_grouped and call('ZSCORE', LINED, id)
   if exists and (version == '' or version == version_of(call('HGET', records, id), token_of(leases[i]))) then
     results[i] = has_not_ended(ends[i]) and 2 or 1
     deleted[#deleted + 1], deleted_leases[#deleted + 1] = id, leases[i]
-    if may_be_grouped then take_out(id, call('HGET', records, id), leases[i]) end
+    local group = may_be_grouped and take_out(id, call('HGET', records, id), leases[i])
+    if live and sub(ARGV[OWN + 1], i, i) == 'c' then
+      local at = #cancelled + 1
+      cancelled[at], cancelled_groups[at], no_data[at] = id, group or '', ''
+    end
   else
     results[i] = 0
   end
 end
 
--- A removal comes first, so that a full server takes the other writes too.
+if cancelled[1] then enter(cancelled, cancelled_groups, no_data) end
+-- A removal comes next, so that a full server takes the other writes too.
 call_with('HDEL', records, deleted)
 call_with('ZREM', index, deleted)
 if live then release(deleted, deleted_leases) end

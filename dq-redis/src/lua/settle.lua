@@ -1,9 +1,12 @@
--- Arguments: a count; that many ids; their tokens in one string; 'terms' and the group in each one's terms ('' for none), or
+-- Arguments: the history's entries, as in layout/history.rs;
+-- a count; that many ids; their tokens in one string; 'terms' and the group in each one's terms ('' for none), or
 -- just ''; then, for each settlement that is more than a plain removal: position, action, time, state, node, and the parked
 -- copy's key ('' for none), stamp and state. After 'terms' the rest of them follow there: 'same' for the same delivery; 'group'
 -- or 'topic' for a throttle, and its delay; and the time of a claim to refund.
 -- Reply: the time, and the positions of stale settlements, which are negative if only a permit was extended.
 
+local entries = ARGV[OWN]
+OWN = OWN + 1
 local count = tonumber(ARGV[OWN])
 local stale = {}
 if count == 0 then return { now_us, stale } end
@@ -65,6 +68,9 @@ local function apply(id, action, time, state, node, park_key, park_stamp, park_s
   return true
 end
 
+if entries ~= '' then
+  enter_packed(entries, function(position) return token_of(leases[position]) == sub(tokens, 16 * position - 15, 16 * position) end)
+end
 if with_groups or next(details) then proceed_when_full() end
 for position = 1, count do
   local id, lease, at = ARGV[OWN + position], leases[position], details[position]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use dq_harness::{RedisServer, eventually};
 use dq_redis::store::{
-    Action, Claim, Count, Grouping, Hint, Holder, Lease, Limits, LimitsUpdate, NodeEntry, NodeUpdate,
-    Override, PageRequest, ParkedCopy, Place, Priority, Put, PutResult, Record, Remove, Scope, Shelf, Stamp,
-    Throttle, Timestamp, Token, TopicName, When,
+    Action, Claim, Count, Grouping, Hint, HistoryUpdate, Holder, Lease, Limits, LimitsUpdate, NewEntry,
+    NodeEntry, NodeUpdate, Override, PageRequest, ParkedCopy, Place, Priority, Put, PutResult, Record,
+    Remove, Retention, Scope, Shelf, Stamp, StoredEntry, Throttle, Timestamp, Token, TopicName, When,
 };
 use dq_redis::{Rate, RedisStore, Store};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
@@ -17,6 +17,7 @@ use crate::support::*;
 /// The commands that rebuild a namespace, one a line, with their words percent-encoded.
 const FIXTURE: &str = include_str!("../fixtures/layout-1.txt");
 const GROUPS_FIXTURE: &str = include_str!("../fixtures/layout-2.txt");
+const HISTORY_FIXTURE: &str = include_str!("../fixtures/history-1.txt");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// Ends at the last possible time, whatever the clock says.
@@ -38,6 +39,15 @@ fn dump(server: &RedisServer) -> String {
         let (read, write) = match server.cli(&["TYPE", &key]).as_str() {
             "hash" => (redis::cmd("HGETALL").arg(&key).take(), "HSET"),
             "zset" => (redis::cmd("ZRANGE").arg(&key).arg(&["0", "-1", "WITHSCORES"]).take(), "ZADD"),
+            "stream" => {
+                let all = redis::cmd("XRANGE").arg(&key).arg(&["-", "+"]).take();
+                for entry in all.query::<Vec<redis::Value>>(&mut redis).unwrap() {
+                    let (name, fields): (String, Vec<Vec<u8>>) = redis::from_redis_value(entry).unwrap();
+                    let fields = Vec::from_iter(fields.iter().map(|field| escape(field)));
+                    lines.push(format!("XADD {key} {name} {}\n", fields.join(" ")));
+                }
+                continue;
+            }
             _ => {
                 lines.push(format!("SET {key} {}\n", escape(redis.get(&key).unwrap().unwrap().as_bytes())));
                 continue;
@@ -211,6 +221,33 @@ async fn version_2_is_read() {
     ack(&store, &[store.get(&topic, Shelf::Live, &id("running")).await.unwrap().value.unwrap()]).await;
     update(&store, LimitsUpdate::Resume(group("t"))).await;
     assert_eq!(ids(&take(&store, HOUR).await), ["running-next", "throttled"]);
+}
+
+fn fixture_entries() -> Vec<NewEntry> {
+    let entry = |name, group, data: &'static str| NewEntry::new(id(name), group, data.into());
+    vec![entry("a", Some(group("g")), "first"), entry("b", None, ""), entry("a", Some(group("g")), "second")]
+}
+
+#[tokio::test]
+async fn a_history_is_written() {
+    let (server, store) = private().await;
+    store.history(&topic(), &HistoryUpdate::Declare(Retention::new(HOUR, 10))).await.unwrap();
+    let at = store.history(&topic(), &HistoryUpdate::Add(fixture_entries())).await.unwrap().now;
+    let written = dump(&server).replace(&at.as_millis().to_string(), "9000000000000");
+    assert!(written == HISTORY_FIXTURE, "the format has changed to:\n{written}");
+}
+
+#[tokio::test]
+async fn a_history_is_read() {
+    let (_server, store) = restore(HISTORY_FIXTURE).await;
+    let state = store.history(&topic(), &HistoryUpdate::Read).await.unwrap().value;
+    assert_eq!(state.retention, Retention::new(HOUR, 10));
+    let at = Timestamp::from_millis(9_000_000_000_000);
+    for only in [None, Some(id("a"))] {
+        let wanted = fixture_entries().into_iter().filter(|one| only.as_ref().is_none_or(|id| one.id == *id));
+        let page = store.entries(&topic(), only.as_ref(), &PageRequest::default()).await.unwrap().value;
+        assert_eq!(page.items, Vec::from_iter(wanted.rev().map(|entry| StoredEntry::new(at, entry))));
+    }
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod deployments;
 mod format;
 mod groups;
 mod hints;
+mod history;
 mod outages;
 mod scale;
 mod sentinel;

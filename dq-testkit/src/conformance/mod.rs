@@ -8,6 +8,7 @@
 mod app;
 mod cases;
 mod groups;
+mod history;
 mod kit;
 
 use std::any::Any;
@@ -37,7 +38,7 @@ use self::kit::Kit;
 ///
 /// A store that declares [`tokio_clock`](dq_core::store::Capabilities::tokio_clock) runs on paused time, and any
 /// other on real time and two threads. Its clock must show a year from 2002 to 2200. No case is ever skipped: a
-/// store is held to the capabilities that it declares, and one without groups to refusing them. Busy answers and
+/// store is held to the capabilities that it declares, and to refusing the others. Busy answers and
 /// [unavailable](dq_core::StoreError::unavailable) errors are tried again.
 #[macro_export]
 macro_rules! conformance {

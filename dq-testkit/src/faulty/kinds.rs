@@ -20,7 +20,7 @@ pub enum Call {
     Remove,
     /// [`Store::get`](dq_core::Store::get).
     Get,
-    /// [`Store::list`](dq_core::Store::list).
+    /// [`Store::list`](dq_core::Store::list) and [`Store::lines`](dq_core::Store::lines).
     List,
     /// [`Store::stats`](dq_core::Store::stats).
     Stats,
@@ -32,8 +32,16 @@ pub enum Call {
     Nodes,
     /// [`Store::limits`](dq_core::Store::limits).
     Limits,
-    /// [`Store::groups`](dq_core::Store::groups).
+    /// [`Store::groups`](dq_core::Store::groups) and [`Store::group`](dq_core::Store::group).
     Groups,
+    /// [`Store::history`](dq_core::Store::history).
+    History,
+    /// [`Store::entries`](dq_core::Store::entries).
+    Entries,
+    /// [`Store::put_parked`](dq_core::Store::put_parked).
+    PutParked,
+    /// [`Store::purge`](dq_core::Store::purge).
+    Purge,
 }
 
 impl Call {
@@ -52,6 +60,10 @@ impl Call {
         Self::Nodes,
         Self::Limits,
         Self::Groups,
+        Self::History,
+        Self::Entries,
+        Self::PutParked,
+        Self::Purge,
     ];
 }
 

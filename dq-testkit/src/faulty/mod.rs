@@ -11,9 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, Group, GroupState, Hint, Id, LimitsUpdate, NodeEntry,
-    NodeUpdate, Page, PageRequest, Put, PutResult, Record, Remove, Removed, Reply, Settled, Settlement,
-    Shelf, Stats, StatsRequest, Store, StoreError, StoredLimits, Timed, TopicName, async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Group, GroupState, Hint, HistoryState, HistoryUpdate, Id,
+    LimitsUpdate, NodeEntry, NodeUpdate, Page, PageRequest, Purged, Put, PutResult, Record, Remove, Removed,
+    Reply, Settled, Settlement, Shelf, Stats, StatsRequest, Store, StoreError, StoredEntry, StoredLimits,
+    Timed, TopicName, async_trait,
 };
 use fastrand::Rng;
 use futures::stream::{self, StreamExt};
@@ -215,6 +216,40 @@ impl Store for FaultyStore {
 
     async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
         self.call(Call::Groups, Some(topic), || self.inner.groups(topic, page)).await
+    }
+
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        self.call(Call::Groups, Some(topic), || self.inner.group(topic, group)).await
+    }
+
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        self.call(Call::List, Some(topic), || self.inner.lines(topic, group, page)).await
+    }
+
+    async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+        self.call(Call::History, Some(topic), || self.inner.history(topic, update)).await
+    }
+
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        id: Option<&Id>,
+        page: &PageRequest,
+    ) -> Reply<Page<StoredEntry>> {
+        self.call(Call::Entries, Some(topic), || self.inner.entries(topic, id, page)).await
+    }
+
+    async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        self.call(Call::PutParked, Some(topic), || self.inner.put_parked(topic, puts)).await
+    }
+
+    async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+        self.call(Call::Purge, Some(topic), || self.inner.purge(topic)).await
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {

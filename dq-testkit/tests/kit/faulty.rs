@@ -197,7 +197,8 @@ async fn an_observer_may_heal_everything() {
 #[tokio::test]
 async fn it_is_never_lossless_and_shows_what_it_wraps() {
     let store: Arc<dyn Store> = Arc::new(Rig::new(1).store);
-    assert_eq!(store.capabilities(), Capabilities::default().with_hints().with_tokio_clock().with_groups());
+    let expected = Capabilities::default().with_hints().with_tokio_clock().with_groups();
+    assert_eq!(store.capabilities(), expected.with_history().with_put_parked().with_purge());
     assert!(store.find::<MemoryStore>().is_some());
 }
 

@@ -248,6 +248,19 @@ impl Store for Flawed {
         self.inner.groups(topic, page).await
     }
 
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        self.inner.group(topic, group).await
+    }
+
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        self.inner.lines(topic, group, page).await
+    }
+
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {
         let is_silent = self.has(Bug::HintsNoTimes);
         self.inner

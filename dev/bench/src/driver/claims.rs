@@ -1,9 +1,9 @@
 //! Noting when messages are claimed. A rate holds for claims on the store's clock, which a handler cannot see.
 
 use dq_core::store::{
-    BoxStream, Capabilities, Claim, Claimed, GroupState, Hint, LimitsUpdate, NodeEntry, NodeUpdate, Put,
-    PutResult, Record, Remove, Removed, Reply, Settled, Settlement, Shelf, Stats, StatsRequest, StoredLimits,
-    async_trait,
+    BoxStream, Capabilities, Claim, Claimed, Group, GroupState, Hint, HistoryState, HistoryUpdate,
+    LimitsUpdate, NodeEntry, NodeUpdate, Purged, Put, PutResult, Record, Remove, Removed, Reply, Settled,
+    Settlement, Shelf, Stats, StatsRequest, StoredEntry, StoredLimits, async_trait,
 };
 use dq_core::{Id, Page, PageRequest, Store, TopicName};
 use parking_lot::Mutex;
@@ -65,6 +65,40 @@ impl Store for NotingClaims {
 
     async fn groups(&self, topic: &TopicName, page: &PageRequest) -> Reply<Page<GroupState>> {
         self.0.groups(topic, page).await
+    }
+
+    async fn group(&self, topic: &TopicName, group: &Group) -> Reply<Option<GroupState>> {
+        self.0.group(topic, group).await
+    }
+
+    async fn lines(
+        &self,
+        topic: &TopicName,
+        group: Option<&Group>,
+        page: &PageRequest,
+    ) -> Reply<Page<Record>> {
+        self.0.lines(topic, group, page).await
+    }
+
+    async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
+        self.0.history(topic, update).await
+    }
+
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        id: Option<&Id>,
+        page: &PageRequest,
+    ) -> Reply<Page<StoredEntry>> {
+        self.0.entries(topic, id, page).await
+    }
+
+    async fn put_parked(&self, topic: &TopicName, puts: &[Put]) -> Reply<()> {
+        self.0.put_parked(topic, puts).await
+    }
+
+    async fn purge(&self, topic: &TopicName) -> Reply<Purged> {
+        self.0.purge(topic).await
     }
 
     fn watch(&self, topic: &TopicName) -> BoxStream<'static, Hint> {

@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
-use dq_core::{PageRequest, Queue, QueueBuilder, SendBuilder, Store, Topic, Worker};
+use dq_core::store::{HistoryUpdate, NewEntry, Retention};
+use dq_core::{Id, PageRequest, Queue, QueueBuilder, SendBuilder, Store, Topic, Worker};
 use dq_memory::MemoryStore;
 use dq_postgres::PostgresStore;
 use dq_redis::RedisStore;
@@ -38,7 +39,7 @@ struct Payload {
 
 pub(crate) async fn serve(setup: Setup) -> Result<()> {
     let (url, namespace) = (&setup.url, &setup.namespace);
-    let builder = match Kind::of(url)? {
+    let (builder, store) = match Kind::of(url)? {
         Kind::Memory => queue_on(MemoryStore::new(), &setup),
         Kind::Redis => queue_on(RedisStore::builder(url).namespace(namespace).connect().await?, &setup),
         Kind::Postgres => queue_on(PostgresStore::builder(url).namespace(namespace).connect().await?, &setup),
@@ -48,18 +49,27 @@ pub(crate) async fn serve(setup: Setup) -> Result<()> {
     println!("{{}}");
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Some(line) = lines.next_line().await? {
-        println!("{}", answer(&queue, &setup, &mut worker, serde_json::from_str(&line)?).await?);
+        println!("{}", answer(&queue, &*store, &setup, &mut worker, serde_json::from_str(&line)?).await?);
     }
     Ok(())
 }
 
-fn queue_on(store: impl Store, setup: &Setup) -> QueueBuilder {
-    if setup.notes_claims { Queue::builder(NotingClaims(Box::new(store))) } else { Queue::builder(store) }
+fn queue_on(store: impl Store + Clone, setup: &Setup) -> (QueueBuilder, Box<dyn Store>) {
+    let boxed = || Box::new(store.clone());
+    (
+        if setup.notes_claims {
+            Queue::builder(NotingClaims(boxed()))
+        } else {
+            Queue::builder(store.clone())
+        },
+        boxed(),
+    )
 }
 
 /// One line of JSON.
 async fn answer(
     queue: &Queue,
+    store: &dyn Store,
     setup: &Setup,
     worker: &mut Option<Worker>,
     request: Request,
@@ -96,6 +106,7 @@ async fn answer(
             paced(queue, groups, n, rate, batch, seed, secs).await?
         }
         Request::Block { n, by, secs } => block(queue, n, by, secs).await?,
+        Request::Enter { n, secs } => enter(store, n, secs).await?,
         Request::Cancel { ids } => {
             for id in &ids {
                 ensure!(queue.cancel(&BENCH, id).await?.was_found(), "message {id} was not there to cancel");
@@ -160,6 +171,22 @@ async fn block(queue: &Queue, n: usize, by: BlockedBy, secs: f64) -> Result<usiz
             _ => message(queue, None, BLOCKED, now - HOUR_MS).group(BLOCKED_GROUP),
         };
         sent += send_all(queue, sent..n.min(sent + BULK), one).await?;
+    }
+    Ok(sent)
+}
+
+/// Each entry has an id of its own, and the size of one for a message that is done.
+async fn enter(store: &dyn Store, n: usize, secs: f64) -> Result<usize> {
+    let (topic, start, mut sent) = (TOPIC.parse()?, Instant::now(), 0);
+    store
+        .history(&topic, &HistoryUpdate::Declare(Retention::new(Duration::from_hours(24), n as u64)))
+        .await?;
+    while sent < n && start.elapsed().as_secs_f64() < secs {
+        let entry =
+            |number| Ok(NewEntry::new(Id::new(format_args!("{number:022}"))?, None, vec![1; 28].into()));
+        let entries: Vec<_> = (sent..n.min(sent + BULK)).map(entry).collect::<Result<_>>()?;
+        sent += entries.len();
+        store.history(&topic, &HistoryUpdate::Add(entries)).await?;
     }
     Ok(sent)
 }

@@ -106,10 +106,13 @@ impl Walk<'_> {
         if let Some(previous) = previous {
             self.check_planned(previous.hold, hold)?;
             // Triggered occurrences are planned for when they were asked for, so a reschedule mixes their order up.
-            if previous.is_near_a_trigger
-                && previous.hold.concludes(setup)
-                && hold.claim.planned <= previous.hold.claim.planned
-            {
+            let goes_back =
+                previous.hold.concludes(setup) && hold.claim.planned <= previous.hold.claim.planned;
+            // A trigger runs ahead of an occurrence that a balancer has put off, even if it was handed back before.
+            let goes_ahead = previous.hold.runs.is_empty()
+                && previous.hold.action == Some(Action::WaitAWhile)
+                && hold.claim.planned > previous.hold.claim.planned;
+            if previous.is_near_a_trigger && (goes_back || goes_ahead) {
                 self.steps.forget();
             }
         }

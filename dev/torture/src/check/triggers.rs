@@ -29,7 +29,7 @@ impl Doubt {
 
 /// One for each hold of the chain.
 pub(super) fn doubts(index: &Index<'_>, chain: &Chain<'_>) -> Vec<Doubt> {
-    let (mut doubts, mut due_since, mut last_ended) = (Vec::new(), 0, 0);
+    let (mut doubts, mut due_since, mut last_claimed, mut last_ended) = (Vec::new(), 0, 0, 0);
     for occurrence in chain.holds.chunk_by(|one, next| one.claim.planned == next.claim.planned) {
         let (first, last) = (occurrence[0].claim, occurrence[occurrence.len() - 1]);
         // It is planned for the trigger's time, or else for the end of the occurrence that the trigger met.
@@ -37,7 +37,11 @@ pub(super) fn doubts(index: &Index<'_>, chain: &Chain<'_>) -> Vec<Doubt> {
             one.may_fall_in(due_since, first.planned)
                 && first.planned.saturating_sub(MILLISECOND) <= one.until.max(last_ended)
         });
-        due_since = first.planned.min(first.due).saturating_sub(MILLISECOND);
+        // A reschedule may have made it due for a while, before another put it off again.
+        let moves = index.requests(chain.address).filter(|one| matches!(one.call, Call::Reschedule { .. }));
+        let moved = moves.filter(|one| one.may_fall_in(last_claimed, first.now)).map(|one| one.began);
+        due_since = moved.fold(first.planned.min(first.due), Micros::min).saturating_sub(MILLISECOND);
+        last_claimed = last.claim.now;
         last_ended = last.settled.filter(|_| last.moves_on()).unwrap_or(Micros::MAX).max(first.planned);
         doubts.extend(occurrence.iter().map(|_| Doubt { may_be_triggered, due_since }));
     }

@@ -5,14 +5,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dq_core::{Priority, Queue, Raw, SendBuilder, Topic, parse_duration};
+use dq_core::{ExportLine, Priority, Queue, Raw, SendBuilder, Topic, parse_duration};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::input::{Due, parse_expiry, parse_time};
 use crate::output::text::excerpt;
 
-pub(super) struct Line {
+pub(super) enum Line {
+    Plain(Box<Plain>),
+    Export(Box<ExportLine>),
+}
+
+pub(super) struct Plain {
     payload: Vec<u8>,
     id: Option<String>,
     due: Due,
@@ -39,6 +45,14 @@ struct Fields<'a> {
     headers: Option<BTreeMap<String, String>>,
 }
 
+/// What tells the lines of other commands from plain ones.
+#[derive(Deserialize)]
+struct Telltales {
+    export: Option<IgnoredAny>,
+    due_ms: Option<IgnoredAny>,
+    attempt: Option<IgnoredAny>,
+}
+
 fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
     Deserialize::deserialize(from).map(Some)
 }
@@ -57,10 +71,28 @@ impl Line {
                 r#"it is not a JSON object; each line needs one, such as {"payload": "hello"}"#.into()
             );
         }
-        let fields: Fields<'_> = serde_json::from_str(text).map_err(|error| {
-            let hint = if text.contains("}\r{") { "; lines must end in LF or CRLF, not CR" } else { "" };
-            describe(&error) + hint
-        })?;
+        let error = match serde_json::from_str(text) {
+            Ok(fields) => return Plain::of(fields).map(|plain| Some(Self::Plain(Box::new(plain)))),
+            Err(error) => error,
+        };
+        match serde_json::from_str(text) {
+            Ok(Telltales { export: Some(_), .. }) => match text.parse() {
+                Ok(line) => Ok(Some(Self::Export(Box::new(line)))),
+                Err(error) => Err(excerpt(dq_core::Error::to_string(&error).as_bytes(), 200)),
+            },
+            Ok(Telltales { due_ms: Some(_), attempt: Some(_), .. }) => {
+                Err("it is from a listing, which leaves things out; copy a topic with `dq export`".into())
+            }
+            _ if text.contains("}\r{") => Err(describe(&error) + "; lines must end in LF or CRLF, not CR"),
+            // The first error may be only that an export's field is unknown.
+            Err(error) if !error.is_data() => Err(describe(&error)),
+            _ => Err(describe(&error)),
+        }
+    }
+}
+
+impl Plain {
+    fn of(fields: Fields<'_>) -> Result<Self, String> {
         let payload = match (fields.payload_base64, fields.payload) {
             (Some(encoded), _) => {
                 BASE64_STANDARD.decode(encoded).map_err(|error| format!("invalid payload_base64: {error}"))?
@@ -87,7 +119,7 @@ impl Line {
                 .map_err(|error| excerpt(error.to_string().as_bytes(), 200))?,
             None => Priority::Normal,
         };
-        Ok(Some(Self {
+        Ok(Self {
             payload,
             id,
             due,
@@ -95,7 +127,7 @@ impl Line {
             group,
             priority,
             headers: fields.headers.unwrap_or_default(),
-        }))
+        })
     }
 
     pub(super) fn into_send(self, queue: &Queue, topic: &Topic<Vec<u8>, Raw>) -> SendBuilder {

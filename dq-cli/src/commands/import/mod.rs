@@ -6,12 +6,14 @@ mod report;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::iter::from_fn;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use dq_core::{Queue, TopicName};
+use dq_core::{Queue, Sent, TopicName};
 use indicatif::ProgressBar;
 
+use self::line::Line;
 use self::reader::Batches;
 use self::report::Report;
 use super::send::payload_limit;
@@ -27,7 +29,7 @@ pub(crate) struct Import {
     /// The topic to send to
     topic: TopicName,
     /// One object a line, with `payload` and optionally `id`, `after` or `at`, `expires_after`, `group`, `priority`
-    /// and `headers`. Give - for standard input
+    /// and `headers`; or what `dq export` wrote. Give - for standard input
     file: PathBuf,
 }
 
@@ -43,9 +45,12 @@ impl Import {
         let mut report = Report::default();
         let ending = self.send(&queue, batches, &mut report, &bar).await;
         bar.finish_and_clear();
-        report.complete = ending.is_ok();
+        report.complete = ending.is_ok() && report.open_exports <= 0;
         let printed = format.report(&report, &report);
         ending?;
+        if report.open_exports > 0 {
+            bail!("the export is cut short: its last line, of the kind \"end\", is missing");
+        }
         match report.bad_lines.len() {
             0 => Ok(printed?),
             1 => bail!("1 bad line was not sent"),
@@ -70,7 +75,7 @@ impl Import {
         report: &mut Report,
         bar: &ProgressBar,
     ) -> anyhow::Result<()> {
-        let (topic, mut signals) = (super::raw(&self.topic)?, Signals::catch()?);
+        let mut signals = Signals::catch()?;
         loop {
             let batch = tokio::select! {
                 biased;
@@ -81,21 +86,18 @@ impl Import {
             if report.bad_lines.len() >= MOST_BAD_LINES {
                 bail!("gave up after {} bad lines", report.bad_lines.len());
             }
-            let (mut numbers, mut sends, mut bad) = (Vec::new(), Vec::new(), Vec::new());
+            let (mut lines, mut bad) = (Vec::new(), Vec::new());
             for (number, line) in batch.with_context(|| format!("cannot read {}", self.file.display()))? {
                 report.last_line = number;
                 match line {
-                    Ok(line) => {
-                        numbers.push(number);
-                        sends.push(line.into_send(queue, &topic));
-                    }
+                    Ok(line) => lines.push((number, line)),
                     Err(why) => bad.push((number, why)),
                 }
             }
             let mut outage = None;
-            for (number, result) in numbers.into_iter().zip(queue.send_all(sends).await) {
+            for (number, result) in self.store(queue, lines, report).await? {
                 match result {
-                    Ok(receipt) => report.count(receipt.outcome),
+                    Ok(()) => {}
                     Err(dq_core::Error::Store(error)) => {
                         report.unconfirmed_lines.push(number);
                         outage.get_or_insert(error);
@@ -115,5 +117,44 @@ impl Import {
                 return Err(error.into());
             }
         }
+    }
+
+    /// Stores each run of plain lines or of an export's, in order, and counts what that did.
+    async fn store(
+        &self,
+        queue: &Queue,
+        lines: Vec<(u64, Line)>,
+        report: &mut Report,
+    ) -> dq_core::Result<Vec<(u64, dq_core::Result<()>)>> {
+        let (topic, (numbers, lines)) =
+            (super::raw(&self.topic)?, lines.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+        let (mut lines, mut results) = (lines.into_iter().peekable(), Vec::new());
+        while lines.peek().is_some() {
+            let plain = from_fn(|| {
+                lines.next_if_map(|line| if let Line::Plain(plain) = line { Ok(plain) } else { Err(line) })
+            });
+            let receipts = queue.send_all(plain.map(|line| line.into_send(queue, &topic))).await;
+            results.extend(
+                receipts.into_iter().map(|receipt| receipt.map(|receipt| report.count(receipt.outcome))),
+            );
+
+            let exported = from_fn(|| {
+                lines
+                    .next_if_map(|line| if let Line::Export(export) = line { Ok(*export) } else { Err(line) })
+            });
+            let exported: Vec<_> = exported.collect();
+            let are_parked: Vec<_> = exported.iter().map(|line| line.is_parked()).collect();
+            report.open_exports += exported
+                .iter()
+                .map(|line| i64::from(line.is_start()) - i64::from(line.is_end()))
+                .sum::<i64>();
+            for (result, is_parked) in queue.import(&topic, exported).await?.into_iter().zip(are_parked) {
+                report.parked += u64::from(is_parked && result.is_ok());
+                results.push(
+                    result.map(|outcome| outcome.into_iter().for_each(|outcome: Sent| report.count(outcome))),
+                );
+            }
+        }
+        Ok(numbers.into_iter().zip(results).collect())
     }
 }

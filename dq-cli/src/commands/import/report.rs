@@ -11,12 +11,22 @@ pub(super) struct Report {
     pub sent: u64,
     /// How many of those took the place of a message with the same id.
     replaced: u64,
+    /// Parked messages of an export, which `sent` leaves out.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub parked: u64,
+    /// Exports that have begun and not ended.
+    #[serde(skip)]
+    pub open_exports: i64,
     pub bad_lines: Vec<u64>,
     /// The store failed while these were on their way.
     pub unconfirmed_lines: Vec<u64>,
     pub last_line: u64,
-    /// Whether it came to the end of the file.
+    /// Whether it came to the end of the file, and of any export in it.
     pub complete: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Report {
@@ -31,6 +41,9 @@ impl fmt::Display for Report {
         write!(f, "sent {}", self.sent)?;
         if self.replaced > 0 {
             write!(f, ", of which {} replaced a message with the same id", self.replaced)?;
+        }
+        if self.parked > 0 {
+            write!(f, "; parked {}", self.parked)?;
         }
         if !self.bad_lines.is_empty() {
             write!(f, "; not sent: {}", name_lines(&self.bad_lines))?;

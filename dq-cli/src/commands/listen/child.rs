@@ -10,6 +10,7 @@ use dq_core::{Delivery, Group};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+use super::tail::Tail;
 use crate::exit::Misuse;
 
 pub(super) enum Failure {
@@ -38,21 +39,25 @@ impl Program {
     /// Dropping the future kills the command.
     pub(super) async fn run(&self, delivery: &Delivery<Vec<u8>>) -> Result<(), Failure> {
         let name = self.name.display();
-        let mut running = self
+        let (mut running, tail) = self
             .spawn(delivery)
             .map_err(|cause| Failure::OfThisProcess(anyhow!("cannot run {name}: {cause}")))?;
         let timeout = self.timeout.unwrap_or(Duration::MAX);
-        let error = match tokio::time::timeout(timeout, running.feed_and_wait(delivery)).await {
+        let ending = tokio::time::timeout(timeout, running.feed_and_wait(delivery)).await;
+        drop(running);
+        let last_lines = tail.last_lines().await;
+        let error = match ending {
             Ok(Ok(status)) if status.success() => return Ok(()),
-            Ok(Ok(status)) => anyhow!("{name} ended with {status}"),
-            Ok(Err(cause)) => anyhow!("cannot wait for {name}: {cause}"),
-            Err(_) => anyhow!("{name} timed out after {timeout:?}, and was killed"),
+            Ok(Ok(status)) => format!("{name} ended with {status}"),
+            Ok(Err(cause)) => format!("cannot wait for {name}: {cause}"),
+            Err(_) => format!("{name} timed out after {timeout:?}, and was killed"),
         };
-        Err(Failure::OfTheMessage(error))
+        let separator = if last_lines.is_empty() { "" } else { ": " };
+        Err(Failure::OfTheMessage(anyhow!("{error}{separator}{last_lines}")))
     }
 
-    fn spawn(&self, delivery: &Delivery<Vec<u8>>) -> io::Result<Running> {
-        let meta = delivery.meta();
+    fn spawn(&self, delivery: &Delivery<Vec<u8>>) -> io::Result<(Running, Tail)> {
+        let (meta, (tail, stderr)) = (delivery.meta(), Tail::start()?);
         let mut command = Command::new(&self.name);
         command
             .args(&self.arguments)
@@ -63,13 +68,14 @@ impl Program {
             .env("DQ_PRIORITY", meta.priority().to_string())
             .stdin(Stdio::piped())
             .stdout(io::stderr())
+            .stderr(stderr)
             .kill_on_drop(true);
         // In a group of its own, it is out of reach of a Ctrl-C at the terminal, and can be killed with its children.
         #[cfg(unix)]
         command.process_group(0);
         #[cfg(windows)]
         command.creation_flags(0x200); // CREATE_NEW_PROCESS_GROUP
-        command.spawn().map(Running)
+        Ok((Running(command.spawn()?), tail))
     }
 }
 

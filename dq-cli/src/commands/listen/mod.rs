@@ -4,6 +4,7 @@ mod child;
 mod handler;
 mod limits;
 mod printer;
+mod tail;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -55,6 +56,12 @@ pub(crate) struct Listen {
     /// What becomes of a message that has expired [default: park]
     #[arg(long, value_name = "HOW", value_parser = expired_parser())]
     expired: Option<Expired>,
+    /// Have the topic keep an entry for each ended attempt this long, for all workers; 0 turns that off
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
+    history: Option<Duration>,
+    /// The most entries that --history keeps [default: 1000000]
+    #[arg(long, value_name = "N")]
+    history_limit: Option<u64>,
     /// When to take messages: precise, a period, or a cron expression [default: precise]
     #[arg(long, value_name = "EXPR")]
     scheduler: Option<SchedulerSetting>,
@@ -128,6 +135,8 @@ impl Listen {
         topic.retry_after = self.retry_after.clone().map(|flag| flag.backoff).or(topic.retry_after.take());
         topic.expires_after = self.expires_after.or(topic.expires_after);
         topic.expired = self.expired.or(topic.expired);
+        topic.history = self.history.or(topic.history);
+        topic.history_limit = self.history_limit.or(topic.history_limit);
         topic.scheduler = self.scheduler.clone().or(topic.scheduler.take());
         topic.balancer = self.balancer.clone().or(topic.balancer.take());
         self.limits.overrule(topic);

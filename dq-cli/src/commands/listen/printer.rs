@@ -18,7 +18,7 @@ impl Printer {
     pub(super) fn spawn(format: Format) -> Self {
         let (sender, lines) = mpsc::channel::<(Started, Confirm)>();
         std::thread::spawn(move || {
-            let mut table = Table::new(format);
+            let mut table = Table::of_width(format, usize::MAX);
             // A line that nobody waits for belongs to a message that was handed back.
             for (line, confirm) in lines.iter().filter(|(_, confirm)| !confirm.is_closed()) {
                 let _ = confirm.send(table.print(&[line], SystemTime::now()));

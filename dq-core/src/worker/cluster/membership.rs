@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::Sampler;
 use crate::client::Client;
 use crate::store::{NodeUpdate, StoreError};
 use crate::wire::{decode_node, encode_node};
@@ -29,8 +30,8 @@ pub(in crate::worker) enum Presence {
     Standalone,
     /// It renews its entry this often, and the entry lasts three times as long.
     Heartbeat(Duration),
-    /// Its entry stays until it leaves, and reading the list is free.
-    UntilLeft,
+    /// Its entry stays until it leaves, and reading the list is free. While it works, it tells its activity this often.
+    UntilLeft(Duration),
 }
 
 pub(in crate::worker) struct Membership {
@@ -87,7 +88,7 @@ impl Membership {
 
     pub(super) fn is_view_recent(&self) -> bool {
         // On paused time a view never ages, however much happens.
-        self.presence != Presence::UntilLeft
+        !matches!(self.presence, Presence::UntilLeft(_))
             && self.view.lock().read_at.is_some_and(|read_at| read_at.elapsed() < OLDEST_VIEW)
     }
 
@@ -143,13 +144,14 @@ impl Membership {
     }
 
     /// Makes a first attempt to enter the list. `None` for a standalone worker.
-    pub(in crate::worker) async fn join(self: &Arc<Self>) -> Option<Listing> {
+    pub(in crate::worker) async fn join(self: &Arc<Self>, sampler: Sampler) -> Option<Listing> {
         let heartbeat = match self.presence {
             Presence::Standalone => return None,
             Presence::Heartbeat(interval) => Some(interval),
-            Presence::UntilLeft => None,
+            Presence::UntilLeft(_) => None,
         };
-        let mut listing = Listing { membership: self.clone(), heartbeat, is_listed: false, has_left: false };
+        let mut listing =
+            Listing { membership: self.clone(), heartbeat, sampler, is_listed: false, has_left: false };
         listing.announce().await;
         Some(listing)
     }
@@ -159,6 +161,7 @@ impl Membership {
 pub(in crate::worker) struct Listing {
     membership: Arc<Membership>,
     heartbeat: Option<Duration>,
+    sampler: Sampler,
     /// The latest announcement was answered.
     is_listed: bool,
     has_left: bool,
@@ -179,24 +182,32 @@ impl Listing {
     }
 
     async fn announce(&mut self) {
-        let Membership { local, slots, .. } = &*self.membership;
-        let entry = encode_node(&local.clone().with_load(slots.running()));
+        let Membership { client, local, slots, .. } = &*self.membership;
+        // The first call of all comes before the store's time is known.
+        let activity = client.clock.now().map(|now| self.sampler.sample(now));
+        let entry = encode_node(&local.clone().with_load(slots.running()).with_activity(activity));
         let lifetime = self.heartbeat.map_or(A_CENTURY, |interval| interval * 3);
         self.is_listed = self.membership.update(&NodeUpdate::Announce { entry, lifetime }).await.is_ok();
     }
 
-    async fn time_to_announce(&self) {
+    async fn time_to_announce(&mut self) {
         if !self.is_listed {
             return sleep(self.heartbeat.unwrap_or(LONGEST_RETRY).min(LONGEST_RETRY)).await;
         }
-        let next_beat = self.heartbeat.map(|interval| sleep_until(Instant::now() + interval));
+        let next_beat = async {
+            match self.membership.presence {
+                Presence::UntilLeft(interval) => self.sampler.outdated().then(|()| sleep(interval)).await,
+                Presence::Heartbeat(interval) => sleep(interval).await,
+                Presence::Standalone => {}
+            }
+        };
         let load_changed = async {
             self.membership.slots.load_changed().await;
             sleep(LOAD_INTERVAL).await;
         };
         tokio::select! {
             biased;
-            Some(()) = futures::future::OptionFuture::from(next_beat) => {}
+            () = next_beat => {}
             () = load_changed => {}
         }
     }

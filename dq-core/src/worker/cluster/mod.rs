@@ -5,7 +5,9 @@
 mod everywhere;
 mod hand_off;
 mod membership;
+mod sampler;
 
 pub(super) use self::everywhere::Broadcaster;
 pub(super) use self::hand_off::Placer;
 pub(super) use self::membership::{Membership, OLDEST_VIEW, Presence};
+pub(super) use self::sampler::Sampler;

@@ -98,6 +98,7 @@ impl Claimer {
             sent,
             now,
             has_limits: value.has_limits,
+            retention: value.retention,
             slots,
             round,
         };

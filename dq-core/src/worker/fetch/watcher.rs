@@ -10,6 +10,7 @@ use crate::client::Client;
 use crate::settings::WorkerConfig;
 use crate::store::{Claim, Hint, Reply, Timed, Timestamp};
 use crate::worker::counters::Counters;
+use crate::worker::history::History;
 use crate::worker::inbox::{Inbox, Mark, News};
 use crate::{NodeId, TopicName, panics};
 
@@ -31,6 +32,7 @@ pub(in crate::worker) struct Watcher {
     pub node: NodeId,
     pub lease: Duration,
     pub polling: Polling,
+    pub history: Arc<History>,
     pub inbox: Arc<Inbox>,
     pub counters: Arc<Counters>,
 }
@@ -89,6 +91,7 @@ impl Watcher {
         let reply = self.client.once("claim", |store| store.claim(&self.topic, &claim)).await;
         self.counters.background_call_ended(reply.as_ref().err());
         let Timed { now, value } = reply?;
+        self.history.note(value.retention);
         // What is due may be an assignment whose hint was lost, and that must not wait for the scheduler.
         let has_assignments =
             matches!(self.polling, Polling::Every(_)) && value.next.is_some_and(|next| next <= now);

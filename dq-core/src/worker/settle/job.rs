@@ -19,16 +19,17 @@ use crate::hash::stable_hash;
 use crate::message::{Envelope, Model, Progress, Triggers};
 use crate::policy::{Case, Decision, Effect, Ending, FINAL_DELIVERIES, Policy, decide, expiry};
 use crate::store::{
-    Action, Bytes, Grouping, ParkedCopy, Record, Settlement, Stamp, StoreError, Terms, Throttle, Timestamp,
-    Token, When,
+    Action, Bytes, Grouping, ParkedCopy, Record, Retention, Settlement, Stamp, StoreError, Terms, Throttle,
+    Timestamp, Token, When,
 };
-use crate::wire::{self, Unreadable, encode_state};
+use crate::wire::{self, Unreadable, encode_entry, encode_state};
 use crate::worker::counters::Counters;
 use crate::worker::events::Events;
+use crate::worker::history::History;
 use crate::worker::inbox::Inbox;
 use crate::worker::slots::{Reservation, RoundMember, Slot, Slots};
 use crate::worker::stop::Stop;
-use crate::{DeliveryOutcome, Error, Event, Id, Meta, NodeId, Result, TopicName};
+use crate::{DeliveryOutcome, Error, Event, HistoryEntry, Id, Meta, NodeId, Reason, Result, TopicName};
 
 /// A shorter lease might end while its acknowledgement waits for others.
 const ROOMY_LEASE: Duration = Duration::from_secs(1);
@@ -41,6 +42,7 @@ pub(in crate::worker) struct Claimed {
     /// The store's time.
     pub now: Timestamp,
     pub has_limits: bool,
+    pub retention: Retention,
     pub slots: Reservation,
     pub round: Option<Arc<RoundMember>>,
 }
@@ -60,6 +62,7 @@ pub(in crate::worker) struct Settler {
     slots: Arc<Slots>,
     counters: Arc<Counters>,
     events: Option<Arc<Events>>,
+    history: Arc<History>,
     /// Where to announce retries, segments and occurrences, if the store sends no hints for them.
     inbox: Option<Arc<Inbox>>,
     stop: Stop,
@@ -70,7 +73,7 @@ impl Settler {
         (series, leases): (RedefinedSeries, Arc<Leases>),
         (origin, policy): (Arc<Origin>, Policy),
         slots: Arc<Slots>,
-        (counters, events): (Arc<Counters>, Option<Arc<Events>>),
+        (counters, events, history): (Arc<Counters>, Option<Arc<Events>>, Arc<History>),
         inbox: Option<Arc<Inbox>>,
         stop: Stop,
     ) -> Arc<Self> {
@@ -87,6 +90,7 @@ impl Settler {
             slots,
             counters,
             events,
+            history,
             inbox,
             stop,
         })
@@ -94,11 +98,18 @@ impl Settler {
 
     /// Makes a job of each claimed record. Its lease is extended from now on.
     pub(in crate::worker) fn open(self: &Arc<Self>, claimed: Claimed) -> Vec<Job> {
-        let Claimed { records, token, sent, now, has_limits, mut slots, round } = claimed;
+        let Claimed { records, token, sent, now, has_limits, retention, mut slots, round } = claimed;
+        if !records.is_empty() {
+            self.counters.claimed(records.iter().map(|record| now.since(record.due)));
+            self.history.note(retention);
+        }
         let lease_end = sent + self.leases.length();
         let open = |(slot, record): (Slot, Record)| {
             let (envelope, mut progress) = wire::open(&record, self.series.max_payload);
-            let lost_a_holder = record.claims > 1 || progress.predecessor.is_some();
+            let lost_holders = record.claims.saturating_sub(1) + u32::from(progress.predecessor.is_some());
+            let vanished = retention
+                .is_on()
+                .then(|| progress.attempt()..progress.attempt().saturating_add(lost_holders));
             progress.count_vanished(record.claims.saturating_sub(1));
             let (envelope, unreadable) = match envelope {
                 Ok(envelope) => (envelope, None),
@@ -113,10 +124,10 @@ impl Settler {
                 .then(|| Box::new(Terms { group: record.group().cloned(), ..Terms::default() }));
             let lease = Arc::new(Lease::new(
                 (record.id, record.stamp, record.revision),
-                token,
+                (token, now, lease_end),
                 sequel,
                 terms,
-                lease_end,
+                vanished,
             ));
             Job {
                 expiry: expiry(&envelope, &progress, record.due, &self.policy),
@@ -130,7 +141,7 @@ impl Settler {
                 stamp: record.stamp,
                 due: record.due,
                 claimed_at: now,
-                lost_a_holder,
+                lost_a_holder: lost_holders > 0,
                 resources: Resources {
                     lease,
                     slot,
@@ -203,7 +214,7 @@ pub(in crate::worker) struct Job {
     /// Its last holder vanished, so it is late already.
     pub lost_a_holder: bool,
     expiry: Option<Timestamp>,
-    /// When its handler started, if the worker tells events.
+    /// When its handler started, if the worker tells events or the topic keeps a history.
     started: Option<Timestamp>,
     body_len: usize,
     resources: Resources,
@@ -286,7 +297,8 @@ impl Job {
     /// Uses its slot for a handler, which counts against the route's quota.
     pub(in crate::worker) fn start(&mut self) {
         self.resources.slot = Slot::Started;
-        self.started = self.resources.settler.events.as_ref().map(|_| self.now());
+        let is_timed = self.resources.settler.events.is_some() || self.resources.lease.vanished.is_some();
+        self.started = is_timed.then(|| self.now());
     }
 
     /// Keeps an earlier stage's `guard` until the store has answered.
@@ -323,13 +335,8 @@ impl Job {
         let if_redefined =
             self.resources.lease.is_series().then(|| Box::new(self.attempt(Ending::HandedBack)));
         let released = self.resources.lease.release();
-        self.submit(
-            settlement,
-            released,
-            Report { effect, details: None, event: None },
-            if_redefined,
-            Some(sender),
-        );
+        let report = Report { effect, details: None, event: None, entries: self.entries(None, None, None) };
+        self.submit(settlement, released, report, if_redefined, Some(sender));
         confirmation
     }
 
@@ -338,13 +345,16 @@ impl Job {
         let released = lease.release();
         let mut attempt = self.attempt(if released.was_acked { ending.without_a_commit() } else { ending });
         let mut event = settler.events.as_ref().map(|_| self.event(&attempt.ending));
+        let error = lease.vanished.as_ref().and_then(|_| attempt.ending.error().map(String::from));
         let throttle = attempt.throttle_for_store(settler, self.id());
         let if_redefined = lease.is_series().then(|| Box::new(attempt.clone()));
         let ran_main_handler = *slot == Slot::Started
             && self.progress.given_up.is_none()
             && !matches!(attempt.ending, Ending::Undecodable(_) | Ending::Expired);
         let Decision { effect, next, park, reason } = settler.decide(&self.envelope.model, attempt);
-        event.take_if(|_| self.started.is_none() && reason.is_none() && effect != Effect::Undecodable);
+        let is_worth_telling = self.started.is_some() || reason.is_some() || effect == Effect::Undecodable;
+        let entries = self.entries(effect.outcome().filter(|_| is_worth_telling), error, reason);
+        event.take_if(|_| !is_worth_telling);
         event.iter_mut().for_each(|event| event.reason = reason);
         let mut settlement = lease.settlement(match &next {
             Some((due, progress)) => Action::Wait { due: *due, state: encode_state(progress) },
@@ -358,8 +368,34 @@ impl Job {
         let park = park.map(|copy| Progress { origin: Some(self.id().clone()), ..copy });
         settlement.park = park.as_ref().map(|copy| self.parked_copy(copy));
         let details = park.or(next.filter(|_| effect != Effect::Done).map(|(_, progress)| progress));
-        let report = Report { effect, details: details.map(Box::new), event };
+        let report = Report { effect, details: details.map(Box::new), event, entries };
         self.submit(settlement, released, report, if_redefined, confirm);
+    }
+
+    /// What the history is to say of the holders that vanished, and of this attempt if it has an outcome.
+    fn entries(
+        &self,
+        outcome: Option<DeliveryOutcome>,
+        error: Option<String>,
+        reason: Option<Reason>,
+    ) -> Vec<HistoryEntry> {
+        let Some(vanished) = self.resources.lease.vanished.clone() else { return Vec::new() };
+        let group = self.grouping.as_ref().and_then(|grouping| grouping.group.clone());
+        // With no handler started, it was given up for the attempts that came before.
+        let is_out_of_deliveries = self.started.is_none() && reason == Some(Reason::LeaseExpired);
+        let own = HistoryEntry {
+            attempt: Some(
+                self.progress.attempt() - u32::from(is_out_of_deliveries && self.progress.given_up.is_none()),
+            ),
+            node: Some(self.resources.settler.origin.node.id().clone()),
+            duration: self.started.map(|started| self.now().since(started)),
+            error,
+            reason,
+            ..HistoryEntry::new(self.id().clone(), group, outcome.unwrap_or(DeliveryOutcome::Unknown))
+        };
+        let mut entries = own.vanished_before(vanished);
+        entries.extend(outcome.map(|_| own));
+        entries
     }
 
     /// It is unconfirmed until the store has answered.
@@ -403,7 +439,7 @@ impl Job {
 
     fn submit(
         self,
-        settlement: Settlement,
+        mut settlement: Settlement,
         released: Released,
         report: Report,
         if_redefined: Option<Box<Attempt>>,
@@ -414,6 +450,7 @@ impl Job {
         if released.was_told {
             settler.leases.note_loss(&resources.lease);
         }
+        settlement.entries = report.entries.iter().map(encode_entry).collect();
         let next_due = if let Action::Wait { due, .. } = settlement.action { Some(due) } else { None };
         let can_wait = (report.effect, next_due) == (Effect::Done, None)
             && settlement.terms.is_none()

@@ -3,6 +3,7 @@
 //! **Invariant:** a lease lasts in the store at least until the time that is noted here, because that counts from when
 //! the claim or extension was *sent*. So a handler learns that it may have a rival no later than one can start.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +16,10 @@ use super::series::{Change, RedefinedSeries};
 use crate::client::{Answered, Batcher, Client, Entry, Waiter};
 use crate::handler::{AckEnd, Holding, LeaseWatch};
 use crate::store::{
-    Action, Settled, Settlement, Stamp, StoreError, Terms, Token, Transaction, Version, When,
+    Action, Settled, Settlement, Stamp, StoreError, Terms, Timestamp, Token, Transaction, Version, When,
 };
 use crate::worker::counters::Counters;
-use crate::{Id, TopicName};
+use crate::{Id, RunningMessage, TopicName};
 
 /// This worker's lease on one message.
 pub(super) struct Lease {
@@ -29,6 +30,9 @@ pub(super) struct Lease {
     pub sequel: Sequel,
     /// What every settlement says of its permit, if it may have one.
     pub terms: Option<Box<Terms>>,
+    claimed_at: Timestamp,
+    /// If the topic keeps a history: the attempts whose holders vanished just before this claim.
+    pub vanished: Option<Range<u32>>,
     state: Mutex<State>,
     on_loss: Notify,
 }
@@ -56,6 +60,8 @@ struct State {
     extension: Extension,
     /// The handler has learnt of a loss, so it may have stopped half-way.
     was_told: bool,
+    /// An extension found the record gone while the lease still lasted.
+    is_superseded: bool,
     ack: Option<Box<TransactionAck>>,
 }
 
@@ -80,14 +86,31 @@ enum Extension {
 impl Lease {
     pub(super) fn new(
         (id, stamp, revision): (Id, Stamp, u32),
-        token: Token,
+        (token, claimed_at, end): (Token, Timestamp, Instant),
         sequel: Sequel,
         terms: Option<Box<Terms>>,
-        end: Instant,
+        vanished: Option<Range<u32>>,
     ) -> Self {
-        let state =
-            State { status: Status::Held, end, extension: Extension::Wanted, was_told: false, ack: None };
-        Self { id, token, stamp, revision, sequel, terms, state: Mutex::new(state), on_loss: Notify::new() }
+        let state = State {
+            status: Status::Held,
+            end,
+            extension: Extension::Wanted,
+            was_told: false,
+            is_superseded: false,
+            ack: None,
+        };
+        Self {
+            id,
+            token,
+            stamp,
+            revision,
+            sequel,
+            terms,
+            claimed_at,
+            vanished,
+            state: Mutex::new(state),
+            on_loss: Notify::new(),
+        }
     }
 
     pub(super) fn is_series(&self) -> bool {
@@ -105,6 +128,12 @@ impl Lease {
 
     pub(super) fn is_lost(&self) -> bool {
         self.state.lock().is_lost()
+    }
+
+    /// Whether it ended before the store said that the message had been replaced or cancelled.
+    pub(super) fn has_run_out(&self) -> bool {
+        let state = self.state.lock();
+        !state.is_superseded && Instant::now() >= state.end
     }
 
     pub(super) fn was_told(&self) -> bool {
@@ -164,7 +193,12 @@ impl LeaseWatch for Lease {
         }
         state.ack.get_or_insert_default();
         let version = Version::new(self.stamp, self.revision, Some(self.token));
-        Some(Holding { id: self.id.clone(), version, has_more: self.sequel != Sequel::Nothing })
+        Some(Holding {
+            id: self.id.clone(),
+            version,
+            has_more: self.sequel != Sequel::Nothing,
+            vanished: self.vanished.clone(),
+        })
     }
 
     fn end_ack(&self, end: AckEnd) {
@@ -233,6 +267,15 @@ impl Leases {
             list.clear_out();
         }
         list.leases.extend(leases);
+    }
+
+    /// The messages that have been held longest.
+    pub(in crate::worker) fn oldest(&self, most: usize) -> Vec<RunningMessage> {
+        let list = self.list.lock();
+        let held = list.leases.iter().filter(|lease| lease.state.lock().extension != Extension::NoMore);
+        held.take(most)
+            .map(|lease| RunningMessage { id: lease.id.clone(), since: lease.claimed_at.into() })
+            .collect()
     }
 
     fn note_loss_unless_acked(&self, lease: &Lease) {
@@ -344,6 +387,8 @@ impl PendingExtension {
     /// `answer` is `None` if the call failed.
     fn record(&self, answer: Option<Settled>) {
         let mut state = self.lease.state.lock();
+        state.is_superseded |=
+            matches!(answer, Some(Settled::Stale | Settled::PermitOnly)) && Instant::now() < state.end;
         match (state.extension, answer) {
             (Extension::NoMore, _) => {}
             (_, Some(Settled::Applied)) => {

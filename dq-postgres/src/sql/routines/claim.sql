@@ -44,10 +44,11 @@ END $$;
 -- `lacks_limits` comes in as whether the caller expects limits.
 CREATE OR REPLACE PROCEDURE @schema@.look_ahead(
     INOUT now_us bigint, in_topic text, in_node text, INOUT lacks_limits boolean,
-    INOUT next_due bigint DEFAULT NULL, INOUT tiebreak integer DEFAULT NULL
+    INOUT next_due bigint DEFAULT NULL, INOUT tiebreak integer DEFAULT NULL, INOUT retention bigint[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     now_ms bigint := now_us / 1000;
+    is_listed boolean;
     is_paused boolean;
     is_marked boolean;
     has_assignments boolean;
@@ -57,8 +58,15 @@ BEGIN
     SET LOCAL synchronous_commit = off;
     SELECT EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic),
            EXISTS (SELECT FROM @schema@.marked_topics WHERE topic = in_topic),
-           EXISTS (SELECT FROM @schema@.messages WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms)
-    INTO is_paused, is_marked, has_assignments;
+           EXISTS (SELECT FROM @schema@.messages WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms),
+           EXISTS (SELECT FROM @schema@.topics WHERE topic = in_topic),
+           (SELECT ARRAY[age, entry_limit] FROM @schema@.retentions WHERE topic = in_topic)
+    INTO is_paused, is_marked, has_assignments, is_listed, retention;
+    IF NOT is_marked AND (NOT is_listed OR EXISTS (
+        SELECT FROM @schema@.messages WHERE topic = in_topic AND due >= 0 AND due >= @in_line@))
+    THEN
+        is_marked := @schema@.list_again(in_topic);
+    END IF;
     IF lacks_limits THEN
         lacks_limits := NOT @schema@.is_declared(@schema@.load_limits(in_topic));
     END IF;
@@ -112,7 +120,8 @@ CREATE OR REPLACE PROCEDURE @schema@.claim_records(
     INOUT now_us bigint, in_topic text, in_node text, in_token bigint, max_rows integer, max_bytes bigint,
     lease_us bigint, only_assigned boolean, durable boolean, INOUT mark bigint, INOUT tiebreak integer,
     INOUT lacks_limits boolean, INOUT is_full boolean DEFAULT false, INOUT next_due bigint DEFAULT NULL,
-    INOUT assigned bytea DEFAULT NULL, INOUT fallen_due bytea DEFAULT NULL, INOUT has_limits boolean DEFAULT false
+    INOUT assigned bytea DEFAULT NULL, INOUT fallen_due bytea DEFAULT NULL, INOUT has_limits boolean DEFAULT false,
+    INOUT retention bigint[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     -- A locked row holds the mark back, and is tried again every `retry_ms`, until it is `patience_ms` overdue. After
@@ -137,8 +146,9 @@ BEGIN
     done := CASE WHEN NOT durable THEN set_config('synchronous_commit', 'off', true) END IS NULL;
     SELECT EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic),
            EXISTS (SELECT FROM @schema@.marked_topics WHERE topic = in_topic),
-           EXISTS (SELECT FROM @schema@.messages WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms)
-    INTO is_paused, is_marked, has_assignments;
+           EXISTS (SELECT FROM @schema@.messages WHERE topic = in_topic AND assignee = in_node AND assigned_until > now_ms),
+           (SELECT ARRAY[age, entry_limit] FROM @schema@.retentions WHERE topic = in_topic)
+    INTO is_paused, is_marked, has_assignments, retention;
     IF is_paused OR is_marked OR lacks_limits THEN
         IF is_marked THEN
             IF lacks_limits IS NULL THEN

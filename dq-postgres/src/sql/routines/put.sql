@@ -128,6 +128,9 @@ DECLARE
     in_lines tid[];
 BEGIN
     @own_transaction@
+    IF place_sequences IS NOT NULL THEN
+        PERFORM @schema@.reserve_places(place_sequences);
+    END IF;
     -- A row that an open transaction inserted is invisible, so only a timeout can skip it. Postgres may report a
     -- timeout that comes just as the lock is granted as query_canceled.
     done := set_config('lock_timeout', '5ms', true) IS NULL;

@@ -1,4 +1,4 @@
--- What clients of the first release call, beside `settle` and `list_topics`. They know no groups, so each routine
+-- What clients of the first release call, beside `list_topics`. They know no groups, so each routine
 -- refuses a marked topic and otherwise passes the call on. If the mark comes in between, a write still keeps lines and
 -- permits right, and a claim or a read gives no record that is in a line.
 
@@ -43,7 +43,7 @@ CREATE OR REPLACE FUNCTION @schema@.remove_in_transaction(
 ) LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM @schema@.refuse_if_marked(in_topic);
-    result := (@schema@.delete_in_transaction(now_us, in_topic, in_id, stamps, revisions, tokens)).result;
+    result := (@schema@.delete_in_transaction(now_us, in_topic, in_id, stamps, revisions, tokens, false)).result;
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.look(
@@ -52,9 +52,10 @@ CREATE OR REPLACE PROCEDURE @schema@.look(
 DECLARE
     lacks_limits boolean := false;
     tiebreak integer;
+    retention bigint[];
 BEGIN
     PERFORM @schema@.refuse_if_marked(in_topic);
-    CALL @schema@.look_ahead(now_us, in_topic, in_node, lacks_limits, next_due, tiebreak);
+    CALL @schema@.look_ahead(now_us, in_topic, in_node, lacks_limits, next_due, tiebreak, retention);
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.claim(
@@ -67,10 +68,23 @@ DECLARE
     tiebreak integer := 0;
     lacks_limits boolean; -- null, so that a marked topic is refused
     has_limits boolean;
+    retention bigint[];
 BEGIN
     CALL @schema@.claim_records(
         now_us, in_topic, in_node, in_token, max_rows, max_bytes, lease_us, only_assigned, durable, mark, tiebreak,
-        lacks_limits, is_full, next_due, assigned, fallen_due, has_limits);
+        lacks_limits, is_full, next_due, assigned, fallen_due, has_limits, retention);
+END $$;
+
+-- It serves a marked topic too, so that these clients can finish what they are running.
+CREATE OR REPLACE PROCEDURE @schema@.settle(
+    INOUT now_us bigint, in_topic text, durable boolean, ids text[], tokens bigint[], actions "char"[],
+    delayed boolean[], times bigint[], states bytea[], assignees text[],
+    park_keys text[], park_stamps bigint[], park_states bytea[], INOUT results "char"[] DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL @schema@.settle_without_terms(
+        now_us, in_topic, durable, ids, tokens, actions, delayed, times, states, assignees, park_keys, park_stamps,
+        park_states, NULL, NULL, NULL, NULL, results);
 END $$;
 
 -- These clients read from a SELECT, which can't commit before it answers. So the function rolls its own block back,

@@ -5,7 +5,7 @@ CREATE OR REPLACE PROCEDURE @schema@.remove_@shelf@(
 ) LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM @schema@.refuse_if_marked(in_topic);
-    CALL @schema@.delete_@shelf@(now_us, in_topic, ids, stamps, revisions, tokens, client, epoch, results);
+    CALL @schema@.delete_@shelf@(now_us, in_topic, ids, stamps, revisions, tokens, NULL, client, epoch, results);
 END $$;
 
 -- These two release their locks as `stats` does. `|| ''` reads a large value while the table is still locked.

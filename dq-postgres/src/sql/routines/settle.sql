@@ -122,12 +122,13 @@ BEGIN
     RETURN done;
 END $$;
 
--- For settlements without terms, which have no permits. It serves clients of the first release on a marked topic too,
--- so that they can finish what they are running.
-CREATE OR REPLACE PROCEDURE @schema@.settle(
+-- These settlements have no permits. `entry_positions` says which settlement each of the history's entries goes with.
+CREATE OR REPLACE PROCEDURE @schema@.settle_without_terms(
     INOUT now_us bigint, in_topic text, durable boolean, ids text[], tokens bigint[], actions "char"[],
     delayed boolean[], times bigint[], states bytea[], assignees text[],
-    park_keys text[], park_stamps bigint[], park_states bytea[], INOUT results "char"[] DEFAULT NULL
+    park_keys text[], park_stamps bigint[], park_states bytea[],
+    entry_ids text[], entry_groups text[], entry_data bytea[], entry_positions integer[],
+    INOUT results "char"[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     deleted integer;
@@ -159,6 +160,9 @@ BEGIN
             NULL;
         END;
         IF all_deleted THEN
+            IF entry_ids IS NOT NULL THEN
+                done := @schema@.enter(now_us, in_topic, entry_ids, entry_groups, entry_data, entry_positions, NULL);
+            END IF;
             COMMIT;
             RETURN;
         END IF;
@@ -168,6 +172,9 @@ BEGIN
         now_us, in_topic, ids, tokens, actions, delayed, times, states, assignees, park_keys, park_stamps, park_states,
         NULL);
     results := settled.results;
+    IF entry_ids IS NOT NULL THEN
+        done := @schema@.enter(now_us, in_topic, entry_ids, entry_groups, entry_data, entry_positions, results);
+    END IF;
     IF @schema@.is_near(now_us, settled.earliest) THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;

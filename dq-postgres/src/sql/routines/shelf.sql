@@ -1,7 +1,7 @@
--- Results: (d)eleted, (D)eleted while running, (n)ot there, (b)usy.
+-- Results: (d)eleted, (D)eleted while running, (n)ot there, (b)usy. `cancels` is null if there are none.
 CREATE OR REPLACE PROCEDURE @schema@.delete_@shelf@(
     INOUT now_us bigint, in_topic text, ids text[], stamps bigint[], revisions integer[], tokens bigint[],
-    client bigint, epoch bigint, INOUT results "char"[] DEFAULT '{}'
+    cancels boolean[], client bigint, epoch bigint, INOUT results "char"[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
 DECLARE
     held tid[];
@@ -25,6 +25,10 @@ BEGIN
     ) AS m ON true;
     IF is_hinted THEN
         is_hinted := @schema@.vacate(in_topic, held);
+    END IF;
+    IF '@shelf@' = 'messages' AND cancels IS NOT NULL AND @schema@.retention_of(in_topic) IS NOT NULL THEN
+        PERFORM @schema@.enter(now_us, in_topic, array_agg(m.id), array_agg(m.group_name), NULL, NULL, NULL)
+        FROM unnest(held, cancels) AS r (tid, is_cancel) JOIN @schema@.@shelf@ AS m ON m.ctid = r.tid WHERE is_cancel;
     END IF;
     DELETE FROM @schema@.@shelf@ WHERE ctid = ANY (held);
     PERFORM @schema@.pass_fence(now_us, client, epoch);
@@ -61,6 +65,32 @@ BEGIN
     SELECT page.tid, page.more FROM page WHERE fits;
 END $$;
 
+CREATE OR REPLACE FUNCTION @schema@.pack_rows_of_@shelf@(tids tid[], mores boolean[]) RETURNS bytea
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT string_agg(CASE WHEN priority IS NULL
+            THEN record_send(ROW(id, stamp, due, batch, revision, claims, token, lease_end, assignee, state, body, more))
+            ELSE record_send(ROW(
+                id, stamp, due % @in_line@, batch, revision, claims, token, lease_end, assignee, state, body, more,
+                group_name, priority, place_due, place_sequence))
+        END, NULL)
+        FROM unnest(tids, mores) AS page (tid, more) JOIN @schema@.@shelf@ AS m ON m.ctid = page.tid);
+END $$;
+
+-- Locks up to `most` of a topic's rows, or fewer if they have 32 MiB, and tells whether it stopped at either limit.
+CREATE OR REPLACE FUNCTION @schema@.part_of_@shelf@(in_topic text, most integer, OUT tids tid[], OUT is_full boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT array_agg(tid) FILTER (WHERE fits), count(*) = most OR bool_or(NOT fits) IS TRUE INTO tids, is_full FROM (
+        SELECT tid, coalesce(sum(size) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) < 33554432, true) AS fits
+        FROM (
+            SELECT ctid AS tid, octet_length(body) AS size FROM @schema@.@shelf@ WHERE topic = in_topic AND due >= 0
+            ORDER BY due LIMIT most FOR UPDATE
+        ) AS locked
+    ) AS sized;
+END $$;
+
 -- One record if there is an `in_id`, and otherwise a page, packed.
 CREATE OR REPLACE FUNCTION @schema@.pack_@shelf@(
     in_topic text, in_id text, after_due bigint, after_batch integer, after_id text, max_rows integer, max_bytes bigint
@@ -75,14 +105,7 @@ BEGIN
     ELSE
         tids := ARRAY(SELECT ctid FROM @schema@.@shelf@ WHERE topic = in_topic AND id = in_id);
     END IF;
-    RETURN (
-        SELECT string_agg(CASE WHEN priority IS NULL
-            THEN record_send(ROW(id, stamp, due, batch, revision, claims, token, lease_end, assignee, state, body, more))
-            ELSE record_send(ROW(
-                id, stamp, due % @in_line@, batch, revision, claims, token, lease_end, assignee, state, body, more,
-                group_name, priority, place_due, place_sequence))
-        END, NULL)
-        FROM unnest(tids, mores) AS page (tid, more) JOIN @schema@.@shelf@ AS m ON m.ctid = page.tid);
+    RETURN @schema@.pack_rows_of_@shelf@(tids, mores);
 END $$;
 
 -- These two give up their locks and their snapshot before they answer.

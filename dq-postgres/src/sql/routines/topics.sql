@@ -21,14 +21,61 @@ BEGIN
     paused := EXISTS (SELECT FROM @schema@.pauses WHERE topic = in_topic);
 END $$;
 
+-- How many of the first `cap` rows that are due later fall into each span. `ends` are milliseconds from now.
+CREATE OR REPLACE FUNCTION @schema@.count_ahead(now_ms bigint, in_topic text, cap bigint, ends bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+DECLARE
+    counts bigint[] := array_fill(0, ARRAY[cardinality(ends)]);
+    reach bigint := least(now_ms + ends[cardinality(ends)], @in_line@ - 1);
+    span record;
+BEGIN
+    FOR span IN
+        SELECT width_bucket(delay - 1, ends) + 1 AS n, count(*) FROM (
+            (SELECT due - now_ms AS delay FROM @schema@.messages
+             WHERE topic = in_topic AND due >= 0 AND due > now_ms AND due <= reach ORDER BY due LIMIT cap)
+            UNION ALL
+            (SELECT due - @in_line@ - now_ms FROM @schema@.messages
+             WHERE topic = in_topic AND due >= 0 AND due > @in_line@ + now_ms AND due <= @in_line@ + reach
+             ORDER BY due LIMIT cap)
+        ) AS later GROUP BY 1 ORDER BY 1
+    LOOP
+        counts[span.n] := least(span.count, cap);
+        cap := cap - counts[span.n];
+    END LOOP;
+    RETURN counts;
+END $$;
+
+-- The latest due time, and the times until which a throttle and the total rate hold the topic, all in microseconds.
+CREATE OR REPLACE FUNCTION @schema@.find_details(in_topic text) RETURNS bigint[]
+LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+DECLARE
+    limits @schema@.limits := @schema@.load_limits(in_topic);
+    totals @schema@.totals := @schema@.load_totals(in_topic);
+    latest bigint;
+BEGIN
+    SELECT coalesce(max(due - base), 0) INTO latest FROM unnest(ARRAY[0, @in_line@]) AS base, LATERAL (
+        SELECT due FROM @schema@.messages WHERE topic = in_topic AND due >= 0 AND due >= base AND due < base + @in_line@
+        ORDER BY due DESC LIMIT 1
+    ) AS last_of_run;
+    RETURN ARRAY[latest * 1000, totals.throttled_until,
+        coalesce(totals.booked_until - (coalesce(limits.override_rate, limits.total_rate)).tolerance_us, 0)];
+END $$;
+
 CREATE OR REPLACE PROCEDURE @schema@.read_stats(
-    INOUT now_us bigint, in_topic text, cap bigint, scan_cap bigint,
+    INOUT now_us bigint, in_topic text, cap bigint, scan_cap bigint, ends bigint[], wants_details boolean,
     INOUT waiting bigint DEFAULT NULL, INOUT due_now bigint DEFAULT NULL, INOUT running bigint DEFAULT NULL,
-    INOUT parked bigint DEFAULT NULL, INOUT oldest_due bigint DEFAULT NULL, INOUT paused boolean DEFAULT NULL
+    INOUT parked bigint DEFAULT NULL, INOUT oldest_due bigint DEFAULT NULL, INOUT paused boolean DEFAULT NULL,
+    INOUT ahead bigint[] DEFAULT '{}', INOUT details bigint[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 BEGIN
     SELECT * INTO now_us, waiting, due_now, running, parked, oldest_due, paused
     FROM @schema@.count_records(now_us, in_topic, cap, scan_cap);
+    IF cardinality(ends) > 0 THEN
+        ahead := @schema@.count_ahead(now_us / 1000, in_topic, cap, ends);
+    END IF;
+    IF wants_details THEN
+        details := @schema@.find_details(in_topic);
+    END IF;
     COMMIT;
 END $$;
 

@@ -10,6 +10,9 @@ DECLARE
     earliest bigint;
     woken bigint;
 BEGIN
+    IF place_sequences IS NOT NULL THEN
+        PERFORM @schema@.reserve_places(place_sequences);
+    END IF;
     SELECT * INTO outcomes, dues, earliest, woken FROM @schema@.write_records(
         now_us, in_topic, ids, stamps, delayed, times, states, bodies, conditions, old_stamps, old_revisions, old_tokens,
         group_names, priorities, place_dues, place_sequences,
@@ -26,7 +29,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION @schema@.delete_in_transaction(
     INOUT now_us bigint, in_topic text, in_id text, stamps bigint[], revisions integer[], tokens bigint[],
-    OUT result "char"
+    is_cancel boolean, OUT result "char"
 ) LANGUAGE plpgsql @pinned@ AS $$
 DECLARE
     held tid;
@@ -43,6 +46,10 @@ BEGIN
     END IF;
     IF needs_vacating AND @schema@.vacate(in_topic, ARRAY[held]) THEN
         PERFORM @schema@.hint(in_topic, 'due', (now_us / 1000)::text);
+    END IF;
+    IF is_cancel THEN
+        PERFORM @schema@.append_entries(now_us, in_topic, ARRAY[id], ARRAY[group_name], NULL, NULL, NULL)
+        FROM @schema@.messages WHERE ctid = held;
     END IF;
     DELETE FROM @schema@.messages WHERE ctid = held;
 END $$;

@@ -26,6 +26,25 @@ async fn a_commit_removes_the_message_and_counts_as_done() {
 }
 
 #[tokio::test]
+async fn the_history_has_each_attempt_once_and_a_commit_at_once() {
+    let mut rig = Rig::with(|worker| worker, |puppet| puppet.route().history(HOUR)).await;
+    let run = rig.deliver("a").await;
+    run.ack_and(&mut rig.session, "ROLLBACK").await;
+    run.succeed();
+    rig.expect(Retried, Some(NO_COMMIT)).await;
+    let (run, queue) = (rig.next().await, rig.queue.clone());
+    let history = async || {
+        let entries = queue.history(&JOBS, "a").await.unwrap();
+        Vec::from_iter(entries.iter().map(|entry| (entry.attempt, entry.outcome)))
+    };
+    run.ack_and(&mut rig.session, "COMMIT").await;
+    assert_eq!(history().await, [(Some(1), Retried), (Some(2), Done)]);
+    run.fail();
+    rig.expect_done().await;
+    assert_eq!(history().await.len(), 2);
+}
+
+#[tokio::test]
 async fn a_commit_beats_whatever_the_handler_returns() {
     let mut rig = Rig::start().await;
     let endings: [fn(Run); 6] = [

@@ -5,8 +5,8 @@ local MAX_ENDED, MAX_ENDED_BYTES = 1000, 16 * 1024 * 1024
 
 local node, token, limit, max_bytes, length, scope, expects = unpack(ARGV, OWN)
 limit = tonumber(limit)
-if expects == 'expects' and not has_declared_limits() then return { now_us, false, 0, {}, {}, {}, 0, 'lacks' } end
-if paused then return { now_us, false, 0, {}, {}, {}, 0, '' } end
+if expects == 'expects' and not has_declared_limits() then return { now_us, false, 0, {}, {}, {}, 0, 'lacks', false } end
+if paused then return { now_us, false, 0, {}, {}, {}, 0, '', false } end
 proceed_when_full()
 
 -- Frees a live record's permit and returns the record to its place. Gives the bytes that this took.
@@ -128,4 +128,4 @@ save_groups()
 
 local has_limits = has_declared_limits() or limits['override-concurrency'] or limits['override-rate']
 local next_claim = (full or taken == limit) and now or next_time()
-return { now_us, next_claim, ends, ids, records, claims, vanished, has_limits and 'has' or '' }
+return { now_us, next_claim, ends, ids, records, claims, vanished, has_limits and 'has' or '', taken > 0 and call('GET', HISTORY) }

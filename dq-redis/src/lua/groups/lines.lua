@@ -24,6 +24,14 @@ local function new_place(due)
   return struct.pack('>I6I8', due, sequence)
 end
 
+-- Gives a put's record a new place, unless it brings its own. Later places then come after that one.
+local function with_place(record, due)
+  if byte(record, 31) == 0xFF then return sub(record, 1, 24) .. new_place(due) .. sub(record, 39) end
+  local given = struct.unpack('>I8', record, 31)
+  if given < 2 ^ 52 then sequence = max(sequence or number_in('sequence') or 0, given) end
+  return record
+end
+
 local function entry_of(id, due, grouping)
   return group_in(grouping) .. '\0' .. sub(grouping, 1, 15) .. struct.pack('>I6', due) .. id
 end
@@ -90,7 +98,7 @@ local function free(name)
   changes.freed_in[name] = (count or 0) + 1
 end
 
--- For a live record that is removed or replaced. The permit of a running one stays.
+-- For a live record that is removed or replaced. The permit of a running one stays. Gives its group.
 local function take_out(id, record, lease)
   local due, _, _, _, _, grouping = parse(record)
   local name, ends = group_in(grouping), lease and call('ZSCORE', PERMITS, id)
@@ -100,10 +108,12 @@ local function take_out(id, record, lease)
     append(changes.orphans, ends, orphan_of(token_of(lease), name, id))
   elseif not lease then
     changes.left_ids[#changes.left_ids + 1] = id
-    if not is_in_line(grouping) then return end
-    changes.left[#changes.left + 1] = entry_of(id, due, grouping)
-    recheck(name, byte(grouping))
+    if is_in_line(grouping) then
+      changes.left[#changes.left + 1] = entry_of(id, due, grouping)
+      recheck(name, byte(grouping))
+    end
   end
+  return name
 end
 
 -- Tells workers that a record may be ready at `time`, in microseconds. A full topic says so when it frees a permit.

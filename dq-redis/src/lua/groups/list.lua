@@ -1,5 +1,5 @@
 -- Lists groups by name: those that have a line, and those that have a state.
--- Arguments: the last name of the page before ('' for none), and a limit.
+-- Arguments: the last name of the page before ('' for none), and a limit; or a name, 1 and 'only'.
 -- Reply: the time; rows; and the last name that was looked at, if more follow. A row is a name; its counts of waiting and due
 -- records, and whether those are cut short; its permits; whether it is paused; the earliest due time of a head; the times
 -- until which its throttle and its rate hold it; and its override.
@@ -20,7 +20,7 @@ local function if_later(time)
   return time > now_us and claim_time(time)
 end
 
-local rows, read_count, name = {}, 0, name_after(last)
+local rows, read_count, name = {}, 0, ARGV[OWN + 2] == 'only' and last or name_after(last)
 while name and limit > 0 and read_count < MOST_READ do
   local group = decode_group(name, call('HGET', GROUPS, name))
   local entries = call('ZRANGEBYLEX', LINES, '[' .. name .. '\0', '(' .. name .. '\1', 'LIMIT', '0', MOST_COUNTED + 1)

@@ -17,8 +17,8 @@ local unindexed = call('HLEN', RECORDS) - call('ZCARD', DUE) - call('ZCARD', END
 if unindexed <= 0 and finds_stranded_line() then unindexed = 1 end
 if forget_idle(1000) then save() end
 
-if expects == 'expects' and not has_declared_limits() then return { now_us, false, unindexed, 'lacks' } end
-if paused then return { now_us, false, unindexed, '' } end
+if expects == 'expects' and not has_declared_limits() then return { now_us, false, unindexed, 'lacks', call('GET', HISTORY) } end
+if paused then return { now_us, false, unindexed, '', call('GET', HISTORY) } end
 local time = next_time()
 if has_assignments(node) then time = min(time or now, now) end
-return { now_us, time, unindexed, '' }
+return { now_us, time, unindexed, '', call('GET', HISTORY) }

@@ -47,6 +47,7 @@ mod broadcasts;
 mod calls;
 mod claim;
 mod debounce;
+mod entries;
 mod events;
 mod expiry;
 mod grouped;
@@ -59,6 +60,7 @@ mod middleware;
 mod model;
 mod next;
 mod nodes;
+mod operating;
 mod ordering;
 mod outcomes;
 mod parking;
@@ -77,6 +79,7 @@ mod time;
 mod topics;
 mod triggers;
 mod turns;
+mod upkeep;
 
 groups! {
     balancing => __balancing_tests,
@@ -86,6 +89,7 @@ groups! {
     calls => __calls_tests,
     claim => __claim_tests,
     debounce => __debounce_tests,
+    entries => __entries_tests,
     events => __events_tests,
     expiry => __expiry_tests,
     grouped => __grouped_tests,
@@ -98,6 +102,7 @@ groups! {
     model => __model_tests,
     next => __next_tests,
     nodes => __nodes_tests,
+    operating => __operating_tests,
     ordering => __ordering_tests,
     outcomes => __outcomes_tests,
     parking => __parking_tests,
@@ -116,4 +121,5 @@ groups! {
     topics => __topics_tests,
     triggers => __triggers_tests,
     turns => __turns_tests,
+    upkeep => __upkeep_tests,
 }

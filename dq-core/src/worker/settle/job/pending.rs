@@ -10,7 +10,7 @@ use crate::message::{Model, Progress};
 use crate::policy::Effect;
 use crate::store::{Settled, Settlement, StoreError, When};
 use crate::worker::inbox::News;
-use crate::{DeliveryOutcome, Error, Event, Result};
+use crate::{DeliveryOutcome, Error, Event, HistoryEntry, Result};
 
 /// What to count, log and tell if a settlement applies.
 pub(super) struct Report {
@@ -18,6 +18,8 @@ pub(super) struct Report {
     /// What to log, for anything but plain success.
     pub details: Option<Box<Progress>>,
     pub event: Option<Box<Event>>,
+    /// What the settlement enters in the history.
+    pub entries: Vec<HistoryEntry>,
 }
 
 /// A job whose settlement awaits the store's answer.
@@ -73,6 +75,7 @@ impl PendingResult {
                 (self.report.effect, self.next_due) = (Effect::Deferred, Some(When::At(occurrence.due)));
             }
             if answer? == Settled::Applied {
+                settler.history.add(&self.report.entries);
                 return Ok(Some(Settled::Applied));
             }
         }
@@ -88,7 +91,7 @@ impl PendingResult {
     }
 
     fn record(mut self, result: Result<Answered<Settled>, StoreError>) {
-        let Settler { topic, leases, results, counters, events, .. } = &*self.resources.settler;
+        let Settler { topic, leases, results, counters, events, history, .. } = &*self.resources.settler;
         let id = &self.resources.lease.id;
         match &result {
             Ok(_) => results.note_answer(),
@@ -107,6 +110,13 @@ impl PendingResult {
                 Err(StoreError::interrupted(why).into())
             }
             Ok(_) => {
+                // If the lease had run out, the next holder enters this attempt as vanished.
+                if !self.resources.lease.has_run_out() {
+                    let own = self.report.entries.last_mut().filter(|entry| entry.node.is_some());
+                    own.into_iter()
+                        .for_each(|own| (own.outcome, own.reason) = (DeliveryOutcome::LeaseLost, None));
+                    history.add(&self.report.entries);
+                }
                 leases.note_loss(&self.resources.lease);
                 Err(Error::LeaseLost)
             }
@@ -117,7 +127,7 @@ impl PendingResult {
             }
         };
         let outcome = match &result {
-            Ok(()) => DeliveryOutcome::of(self.report.effect),
+            Ok(()) => self.report.effect.outcome(),
             Err(Error::LeaseLost) => Some(DeliveryOutcome::LeaseLost),
             Err(_) => Some(DeliveryOutcome::Unconfirmed),
         };

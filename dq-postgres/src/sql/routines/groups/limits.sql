@@ -145,9 +145,9 @@ BEGIN
 END $$;
 
 -- A page of groups, packed, and the name after which the next page starts. A page ends early after 5,000 names or
--- 100,000 records.
+-- 100,000 records. With `only_name` it is of that group alone.
 CREATE OR REPLACE FUNCTION @schema@.pack_groups(
-    now_us bigint, in_topic text, INOUT after_name text, max_rows integer, OUT entries bytea
+    now_us bigint, in_topic text, INOUT after_name text, max_rows integer, only_name text, OUT entries bytea
 ) LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
 DECLARE
     default_rate @schema@.rate := (SELECT group_rate FROM @schema@.limits WHERE topic = in_topic);
@@ -164,12 +164,12 @@ BEGIN
         RETURN;
     END IF;
     LOOP
-        next_name := least(
+        next_name := coalesce(only_name, least(
             (SELECT group_name FROM @schema@.messages
              WHERE line_key >= @schema@.line_start(in_topic, after_name, 4)
                  AND line_key < @schema@.group_key(in_topic, '') || decode('ff', 'hex')
              ORDER BY line_key LIMIT 1),
-            (SELECT name FROM @schema@.groups WHERE topic = in_topic AND name > after_name ORDER BY name LIMIT 1));
+            (SELECT name FROM @schema@.groups WHERE topic = in_topic AND name > after_name ORDER BY name LIMIT 1)));
         EXIT WHEN next_name IS NOT NULL AND (cardinality(packed) >= max_rows OR effort >= 100000);
         after_name := next_name;
         EXIT WHEN next_name IS NULL;
@@ -200,14 +200,16 @@ BEGIN
                 g.throttled_until, g.booked_until - (coalesce(g.rate, default_rate)).tolerance_us, g.concurrency,
                 (g.rate).written));
         END IF;
+        EXIT WHEN only_name IS NOT NULL;
     END LOOP;
     entries := (SELECT string_agg(one, NULL) FROM unnest(packed) AS one);
 END $$;
 
 CREATE OR REPLACE PROCEDURE @schema@.read_groups(
-    INOUT now_us bigint, in_topic text, INOUT after_name text, max_rows integer, INOUT entries bytea DEFAULT NULL
+    INOUT now_us bigint, in_topic text, INOUT after_name text, max_rows integer, only_name text,
+    INOUT entries bytea DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO after_name, entries FROM @schema@.pack_groups(now_us, in_topic, after_name, max_rows);
+    SELECT * INTO after_name, entries FROM @schema@.pack_groups(now_us, in_topic, after_name, max_rows, only_name);
     COMMIT;
 END $$;

@@ -43,6 +43,19 @@ BEGIN
     RETURN @schema@.remember(in_topic) IS NOT NULL;
 END $$;
 
+-- Keeps new places behind those that come with a put, which may be from another store. Only the sequence's owner may
+-- move it. It goes far beyond them, so that it cannot move back past what others draw meanwhile.
+CREATE OR REPLACE FUNCTION @schema@.reserve_places(sequences bigint[]) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    given bigint := (SELECT max(one) FROM unnest(sequences) AS one WHERE one < 4503599627370496);
+BEGIN
+    IF given > coalesce(pg_sequence_last_value('@schema@.places') + 1000, 0) THEN
+        PERFORM pg_advisory_xact_lock(hashtextextended('@channel@', 3));
+        PERFORM setval('@schema@.places', greatest(given, nextval('@schema@.places')) + 100000000);
+    END IF;
+END $$;
+
 -- The keys of `messages_line`. They sort by topic, group, priority and place, since names have no zero byte. A scan
 -- tests every entry of its first page, and five columns would make that the largest cost of a claim.
 --
@@ -143,3 +156,44 @@ LANGUAGE sql AS $$
     SELECT in_topic, in_group, @schema@.class_of(priority, in_group), now_us, now_us
     FROM generate_series(1, 3) AS priority RETURNING true
 $$;
+
+-- A page of one group's rows, or with no `in_group` of all that are in lines, in the order of their keys and ids.
+-- `after_key` is in hexadecimal, and comes back as that of the page's last row, with its id, if more follow.
+CREATE OR REPLACE FUNCTION @schema@.pack_lines(
+    in_topic text, in_group text, INOUT after_key text, INOUT after_id text, max_rows integer, max_bytes bigint,
+    OUT entries bytea
+) LANGUAGE plpgsql STABLE @pinned@ @impatient@ AS $$
+DECLARE
+    last_key bytea := decode(after_key, 'hex');
+    low bytea := greatest(last_key, @schema@.line_start(in_topic, coalesce(in_group, ''), 1));
+    high bytea := coalesce(@schema@.line_start(in_topic, in_group, 4), @schema@.group_key(in_topic, '') || decode('ff', 'hex'));
+    tids tid[];
+    mores boolean[];
+BEGIN
+    -- Without the mark there may be no index.
+    IF EXISTS (SELECT FROM @schema@.marked_topics WHERE topic = in_topic) THEN
+        SELECT array_agg(tid), array_agg(more) INTO tids, mores FROM (
+            SELECT tid, coalesce(sum(size) OVER earlier < max_bytes, true) AS fits, lead(true, 1, false) OVER earlier AS more
+            FROM (
+                SELECT ctid AS tid, line_key, id, octet_length(body) + octet_length(state) AS size FROM @schema@.messages
+                WHERE line_key >= low AND line_key < high AND (line_key <> last_key OR id > after_id)
+                ORDER BY line_key FETCH FIRST (max_rows + 1) ROWS WITH TIES
+            ) AS nearest
+            WINDOW earlier AS (ORDER BY line_key, id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+            LIMIT max_rows
+        ) AS page WHERE fits;
+    END IF;
+    entries := @schema@.pack_rows_of_messages(tids, mores);
+    SELECT encode(line_key, 'hex'), id INTO after_key, after_id FROM @schema@.messages
+    WHERE ctid = tids[cardinality(tids)] AND mores[cardinality(tids)];
+END $$;
+
+CREATE OR REPLACE PROCEDURE @schema@.read_lines(
+    INOUT now_us bigint, in_topic text, in_group text, INOUT after_key text, INOUT after_id text, max_rows integer,
+    max_bytes bigint, INOUT entries bytea DEFAULT NULL
+) LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO after_key, after_id, entries
+    FROM @schema@.pack_lines(in_topic, in_group, after_key, after_id, max_rows, max_bytes);
+    COMMIT;
+END $$;

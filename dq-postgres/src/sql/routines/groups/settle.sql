@@ -112,6 +112,7 @@ CREATE OR REPLACE PROCEDURE @schema@.settle_with_terms(
     INOUT now_us bigint, in_topic text, durable boolean, ids text[], tokens bigint[], actions "char"[],
     delayed boolean[], times bigint[], states bytea[], assignees text[],
     park_keys text[], park_stamps bigint[], park_states bytea[],
+    entry_ids text[], entry_groups text[], entry_data bytea[], entry_positions integer[],
     same_deliveries boolean[], group_names text[], throttles bigint[], of_topic boolean[], refunds bigint[],
     INOUT results "char"[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
@@ -133,6 +134,9 @@ BEGIN
     settled := @schema@.settle_records(
         now_us, in_topic, ids, tokens, actions, delayed, times, states, assignees, park_keys, park_stamps, park_states,
         same_deliveries);
+    IF entry_ids IS NOT NULL THEN
+        done := @schema@.enter(now_us, in_topic, entry_ids, entry_groups, entry_data, entry_positions, settled.results);
+    END IF;
     IF locked_at IS NULL THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;

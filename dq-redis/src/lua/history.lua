@@ -1,0 +1,23 @@
+-- Arguments: 'read'; 'trim'; 'declare' and a retention ('' for off); or 'add' and entries. Both are as in layout/history.rs.
+-- Reply: the time, the retention, and after a trim when the next is due.
+
+local action, argument = ARGV[OWN], ARGV[OWN + 1]
+local next_trim = false
+
+if action == 'declare' and argument ~= '' then
+  if not is_listed() then return redis.error_reply('DQUNLISTED topic') end
+  proceed_when_full()
+  call('SET', HISTORY, argument)
+elseif action == 'add' then
+  enter_packed(argument, function() return true end)
+elseif action == 'declare' or action == 'trim' and not retention() then
+  call('UNLINK', HISTORY, ENTRIES, LATEST_ENTRIES)
+elseif action == 'trim' then
+  local age, limit = retention()
+  local length = trim(age, limit, MAX_ENTRIES)
+  if length > 0 then
+    local oldest = string.match(call('XRANGE', ENTRIES, '-', '+', 'COUNT', '1')[1][1], '^%d+')
+    next_trim = length > limit and now or oldest + age
+  end
+end
+return { now_us, call('GET', HISTORY), next_trim }
