@@ -3,6 +3,7 @@
 
 mod dq;
 mod groups;
+mod history;
 mod later;
 mod messages;
 mod traffic;
@@ -30,6 +31,9 @@ fn share_a_store(url: &str) {
 
     let (old, new) = Dq::old_and_new(url, "mixed");
     groups::shut_out_the_old_release(&old, &new);
+
+    let (old, new) = Dq::old_and_new(url, "history");
+    history::work_beside_the_old_release(&old, &new);
 }
 
 #[test]
