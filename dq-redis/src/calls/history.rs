@@ -2,16 +2,13 @@
 
 use dq_core::StoreError;
 use dq_core::store::{
-    Cursor, Group, HistoryState, HistoryUpdate, Id, MAX_BATCH, NewEntry, Page, PageRequest, Reply,
-    StoredEntry, Timed, Timestamp, TopicName,
+    Cursor, HistoryState, HistoryUpdate, Id, MAX_BATCH, Page, PageRequest, Reply, StoredEntry, Timed,
+    Timestamp, TopicName,
 };
 
 use super::inspect::foreign_cursor;
 use super::{Blob, Calls, check_batch, script};
-use crate::layout::history::{pack_entry, parse_retention, retention_text};
-
-/// A time, an id, a group and data.
-type Row = (u64, Blob, Blob, Blob);
+use crate::layout::history::{pack_entry, parse_retention, retention_text, unpack_entry};
 
 impl Calls {
     pub(crate) async fn history(&self, topic: &TopicName, update: &HistoryUpdate) -> Reply<HistoryState> {
@@ -41,28 +38,18 @@ impl Calls {
         id: Option<&Id>,
         page: &PageRequest,
     ) -> Reply<Page<StoredEntry>> {
+        // A cursor is the number of an entry.
         let start =
-            page.after.as_ref().map(|cursor| read_cursor(cursor).ok_or_else(foreign_cursor)).transpose()?;
+            page.after.as_ref().map(|cursor| cursor.as_str().parse::<u64>().map_err(|_| foreign_cursor()));
         let mut call = self.call(&script::ENTRIES, topic);
         call.command
             .arg(id.map_or("", Id::as_str))
             .arg(page.limit.clamp(1, MAX_BATCH))
-            .arg(start.unwrap_or_default());
+            .arg(start.transpose()?.map(|number| number.to_string()).unwrap_or_default());
 
-        let (now, rows, next): (u64, Vec<Row>, Option<String>) = self.run(call).await?;
-        let entries = rows.into_iter().filter_map(to_entry).collect();
-        Ok(Timed::new(Timestamp::from_micros(now), Page::new(entries, next.map(Cursor::new))))
+        let (now, stored, next): (u64, Vec<Blob>, Option<u64>) = self.run(call).await?;
+        let entries = stored.iter().filter_map(|entry| unpack_entry(entry.bytes())).collect();
+        let next = next.map(|number| Cursor::new(number.to_string()));
+        Ok(Timed::new(Timestamp::from_micros(now), Page::new(entries, next)))
     }
-}
-
-/// A cursor is the id of an entry in the stream.
-fn read_cursor(cursor: &Cursor) -> Option<String> {
-    let (time, number) = cursor.as_str().split_once('-')?;
-    Some(format!("{}-{}", time.parse::<u64>().ok()?, number.parse::<u64>().ok()?))
-}
-
-fn to_entry((time, id, group, data): Row) -> Option<StoredEntry> {
-    let group = (!group.bytes().is_empty()).then(|| group.name(|name| Group::new(name))).flatten();
-    let entry = NewEntry::new(id.name(Id::stored)?, group, data.0?.into());
-    Some(StoredEntry::new(Timestamp::from_millis(time), entry))
 }

@@ -40,16 +40,16 @@ pub(super) static LOOK: Script = script!(Work, History:
     plain ["lib/lease", "lib/retention", "look"]
     groups ["lib/retention", "groups/upkeep", "groups/look"]);
 pub(super) static SETTLE: Script = script!(Work, History:
-    plain ["lib/record", "lib/lease", "lib/hint", "lib/retention", "lib/history", "settle"]
-    groups ["lib/retention", "lib/history", "groups/terms", "settle"]);
+    plain ["lib/record", "lib/lease", "lib/hint", "lib/retention", "lib/entry", "lib/history", "settle"]
+    groups ["lib/retention", "lib/entry", "lib/history", "groups/terms", "settle"]);
 pub(super) static NODES: Script = script!(Work, Records: plain ["nodes"] groups ["nodes"]);
 pub(super) static PUT: Script = script!(Bulk, Records:
     plain ["lib/record", "lib/lease", "lib/hint", "lib/fence", "put"]
     groups ["lib/fence", "put"]);
 pub(super) static PUT_PARKED: Script = script!(Bulk, Records: plain ["put_parked"] groups ["put_parked"]);
 pub(super) static REMOVE: Script = script!(Bulk, History:
-    plain ["lib/record", "lib/lease", "lib/fence", "lib/retention", "lib/history", "remove"]
-    groups ["lib/fence", "lib/retention", "lib/history", "remove"]);
+    plain ["lib/record", "lib/lease", "lib/fence", "lib/retention", "lib/entry", "lib/history", "remove"]
+    groups ["lib/fence", "lib/retention", "lib/entry", "lib/history", "remove"]);
 pub(super) static GET: Script = script!(Bulk, Records: plain ["lib/lease", "get"] groups ["get"]);
 pub(super) static LIST: Script =
     script!(Bulk, Records: plain ["lib/record", "lib/order", "list"] groups ["lib/order", "list"]);
@@ -57,10 +57,9 @@ pub(super) static STATS: Script = script!(Bulk, Records: plain ["lib/record", "s
 pub(super) static PAUSE: Script = script!(Bulk, Records: plain ["lib/hint", "pause"] groups ["pause"]);
 pub(super) static PURGE: Script = script!(Bulk, History: groups ["purge"]);
 pub(super) static HISTORY: Script = script!(Bulk, History:
-    plain ["lib/retention", "lib/history", "history"]
-    groups ["lib/retention", "lib/history", "history"]);
-pub(super) static ENTRIES: Script =
-    script!(Bulk, History: plain ["lib/retention", "entries"] groups ["lib/retention", "entries"]);
+    plain ["lib/retention", "lib/entry", "lib/history", "history"]
+    groups ["lib/retention", "lib/entry", "lib/history", "history"]);
+pub(super) static ENTRIES: Script = script!(Bulk, History: plain ["lib/retention", "lib/entry", "entries"] groups ["lib/retention", "lib/entry", "entries"]);
 pub(super) static REINDEX: Script = script!(Bulk, Records: groups ["reindex"]);
 pub(super) static LIMITS: Script = script!(Bulk, Records: groups ["groups/upkeep", "groups/limits"]);
 pub(super) static GROUPS: Script = script!(Bulk, Records: groups ["lib/order", "groups/list"]);

@@ -1,15 +1,20 @@
-//! A topic's history. Only `lua/lib/history.lua` and the scripts that use it read and write its keys.
+//! A topic's history. Only the scripts that use `lua/lib/retention.lua` read and write its keys.
 //!
 //! | key | holds |
 //! | --- | --- |
 //! | `history` | while it is on: the age in milliseconds, a space, and the limit |
-//! | `entries` | a stream. An entry's id has its time, and its fields are `id`, `group`, `data` and `before`, which names the previous entry with that `id` |
-//! | `entries-by-id` | a hash from each `id` to its latest entry |
+//! | `entries` | a hash from consecutive numbers to entries. Its field `range` has the first number and the last |
+//! | `entries-by-id` | a hash from each id to the number of its latest entry |
+//!
+//! A number has 7 bytes. An entry has its time (6 bytes), the number of the previous entry with its id or zero, and its
+//! content: the id and the group, each after its length (2 bytes), then the data. All are big-endian.
+//!
+//! A stream would take less memory, but needs a command for each entry, which halves the rate of a drain.
 
 use std::time::Duration;
 
 use dq_core::StoreError;
-use dq_core::store::{Group, NewEntry, Retention};
+use dq_core::store::{Group, Id, NewEntry, Retention, StoredEntry, Timestamp};
 
 /// The keys above, in the order in which `lua/lib/retention.lua` names them.
 pub(super) const KEYS: [&str; 3] = ["history", "entries", "entries-by-id"];
@@ -31,20 +36,35 @@ pub(crate) fn parse_retention(text: &[u8]) -> Retention {
     parse().unwrap_or_default()
 }
 
-/// Appends an entry to a script's argument: a position, then the id, the group and the data, each after its length. All
-/// four numbers have two bytes.
+/// Appends an entry to a script's argument: a position, then the id and the content, each after its length. All three
+/// numbers have two bytes.
 pub(crate) fn pack_entry(position: usize, entry: &NewEntry, out: &mut Vec<u8>) -> Result<(), StoreError> {
     let two_bytes = |number: usize| {
         u16::try_from(number)
             .map(u16::to_be_bytes)
             .map_err(|_| StoreError::rejected("a history's entry is too large"))
     };
-    out.extend(two_bytes(position)?);
-    for part in
-        [entry.id.as_str().as_bytes(), entry.group.as_ref().map_or("", Group::as_str).as_bytes(), &entry.data]
-    {
-        out.extend(two_bytes(part.len())?);
-        out.extend_from_slice(part);
-    }
+    let (id, group) =
+        (entry.id.as_str().as_bytes(), entry.group.as_ref().map_or("", Group::as_str).as_bytes());
+    let (id_length, content_length) = (two_bytes(id.len())?, 4 + id.len() + group.len() + entry.data.len());
+    let head: [&[u8]; 4] = [&two_bytes(position)?, &id_length, id, &two_bytes(content_length)?];
+    let content: [&[u8]; 5] = [&id_length, id, &two_bytes(group.len())?, group, &entry.data];
+    head.into_iter().chain(content).for_each(|part| out.extend_from_slice(part));
     Ok(())
+}
+
+/// `None` for bytes that dq cannot have written.
+pub(crate) fn unpack_entry(stored: &[u8]) -> Option<StoredEntry> {
+    fn text(bytes: &[u8]) -> Option<(&str, &[u8])> {
+        let (length, rest) = bytes.split_first_chunk()?;
+        let (text, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+        Some((str::from_utf8(text).ok()?, rest))
+    }
+
+    let (head, content) = stored.split_at_checked(13)?;
+    let millis = head[..6].iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+    let (id, rest) = text(content)?;
+    let (group, data) = text(rest)?;
+    let entry = NewEntry::new(Id::stored(id).ok()?, Group::new(group).ok(), data.to_vec().into());
+    Some(StoredEntry::new(Timestamp::from_millis(millis), entry))
 }

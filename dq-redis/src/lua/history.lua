@@ -14,10 +14,10 @@ elseif action == 'declare' or action == 'trim' and not retention() then
   call('UNLINK', HISTORY, ENTRIES, LATEST_ENTRIES)
 elseif action == 'trim' then
   local age, limit = retention()
-  local length = trim(age, limit, MAX_ENTRIES)
-  if length > 0 then
-    local oldest = string.match(call('XRANGE', ENTRIES, '-', '+', 'COUNT', '1')[1][1], '^%d+')
-    next_trim = length > limit and now or oldest + age
+  local first, last = entry_range()
+  first = trim(age, limit, MAX_ENTRIES, first, last)
+  if first <= last then
+    next_trim = last - first >= limit and now or math.max(now, entry_time(call('HGET', ENTRIES, entry_name(first))) + age)
   end
 end
 return { now_us, call('GET', HISTORY), next_trim }

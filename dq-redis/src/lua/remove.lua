@@ -11,7 +11,7 @@ local ends = live and call_with('ZMSCORE', ENDS, ids) or {}
 local leases = live and call_with('HMGET', LEASES, ids) or {}
 
 local results, deleted, deleted_leases = {}, {}, {}
-local cancelled, cancelled_groups, no_data = {}, {}, {}
+local cancelled, cancelled_groups = {}, {}
 for i, id in ipairs(ids) do
   local version = ARGV[OWN + 1 + 2 * i]
   local may_be_grouped = with_groups and live and not (scores[i] or ends[i])
@@ -22,15 +22,20 @@ for i, id in ipairs(ids) do
     deleted[#deleted + 1], deleted_leases[#deleted + 1] = id, leases[i]
     local group = may_be_grouped and take_out(id, call('HGET', records, id), leases[i])
     if live and sub(ARGV[OWN + 1], i, i) == 'c' then
-      local at = #cancelled + 1
-      cancelled[at], cancelled_groups[at], no_data[at] = id, group or '', ''
+      cancelled[#cancelled + 1], cancelled_groups[#cancelled + 1] = id, group or ''
     end
   else
     results[i] = 0
   end
 end
 
-if cancelled[1] then enter(cancelled, cancelled_groups, no_data) end
+if cancelled[1] and retention() then
+  local contents = {}
+  for i, id in ipairs(cancelled) do
+    contents[i] = struct.pack('>I2c0I2c0', #id, id, #cancelled_groups[i], cancelled_groups[i])
+  end
+  enter(cancelled, contents)
+end
 -- A removal comes next, so that a full server takes the other writes too.
 call_with('HDEL', records, deleted)
 call_with('ZREM', index, deleted)

@@ -39,15 +39,6 @@ fn dump(server: &RedisServer) -> String {
         let (read, write) = match server.cli(&["TYPE", &key]).as_str() {
             "hash" => (redis::cmd("HGETALL").arg(&key).take(), "HSET"),
             "zset" => (redis::cmd("ZRANGE").arg(&key).arg(&["0", "-1", "WITHSCORES"]).take(), "ZADD"),
-            "stream" => {
-                let all = redis::cmd("XRANGE").arg(&key).arg(&["-", "+"]).take();
-                for entry in all.query::<Vec<redis::Value>>(&mut redis).unwrap() {
-                    let (name, fields): (String, Vec<Vec<u8>>) = redis::from_redis_value(entry).unwrap();
-                    let fields = Vec::from_iter(fields.iter().map(|field| escape(field)));
-                    lines.push(format!("XADD {key} {name} {}\n", fields.join(" ")));
-                }
-                continue;
-            }
             _ => {
                 lines.push(format!("SET {key} {}\n", escape(redis.get(&key).unwrap().unwrap().as_bytes())));
                 continue;
@@ -233,7 +224,14 @@ async fn a_history_is_written() {
     let (server, store) = private().await;
     store.history(&topic(), &HistoryUpdate::Declare(Retention::new(HOUR, 10))).await.unwrap();
     let at = store.history(&topic(), &HistoryUpdate::Add(fixture_entries())).await.unwrap().now;
-    let written = dump(&server).replace(&at.as_millis().to_string(), "9000000000000");
+    // The time of the entries and their first number are the clock's.
+    let bytes = |number: u64, length: usize| escape(&number.to_be_bytes()[8 - length..]);
+    let written = dump(&server).replace(&bytes(at.as_millis(), 6), &bytes(9_000_000_000_000, 6));
+    let renumbered =
+        (0..3).fold(written, |text, n| text.replace(&bytes(at.as_micros() + n, 7), &bytes(n + 1, 7)));
+    let mut lines = Vec::from_iter(renumbered.split_inclusive('\n'));
+    lines.sort_unstable();
+    let written = lines.concat();
     assert!(written == HISTORY_FIXTURE, "the format has changed to:\n{written}");
 }
 

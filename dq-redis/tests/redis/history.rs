@@ -64,7 +64,7 @@ async fn the_index_by_id_shrinks_with_the_history() {
         let entries = (0..1000).map(|n| entry(format_args!("{round}-{n}"))).collect();
         store.history(&topic(), &HistoryUpdate::Add(entries)).await.unwrap();
     }
-    assert_eq!(server.cli(&["XLEN", "dq:{t}:entries"]), "10");
+    assert_eq!(server.cli(&["HLEN", "dq:{t}:entries"]), "11", "with its range");
     assert_eq!(server.cli(&["HLEN", "dq:{t}:entries-by-id"]), "10");
 }
 

@@ -2,63 +2,67 @@
 
 local MAX_ENTRIES = 1000 -- in one command
 
--- Deletes surplus entries, but no more than `most` or MAX_ENTRIES. Gives how many entries are left.
-local function trim(age, limit, most)
-  most = math.min(most, MAX_ENTRIES)
-  local length = call('XLEN', ENTRIES)
-  local too_many = math.min(length - limit, most)
-  local surplus = too_many < most and now > age and call('XRANGE', ENTRIES, '-', format('%d', now - age), 'COUNT', most) or {}
-  if #surplus < too_many then surplus = call('XRANGE', ENTRIES, '-', '+', 'COUNT', too_many) end
-  if not surplus[1] then return length end
+-- Deletes surplus entries, but no more than `most` or MAX_ENTRIES. Gives the number of the first that is left.
+local function trim(age, limit, most, first, last)
+  most = math.min(most, MAX_ENTRIES, last - first + 1)
+  local too_many = math.min(last - first + 1 - limit, most)
+  if too_many < most and entry_time(call('HGET', ENTRIES, entry_name(first))) + age > now then most = too_many end
+  if most <= 0 then return first end
 
-  local ids, gone = {}, {}
-  for i = 1, #surplus do ids[i] = surplus[i][2][2] end
+  local names, ids, gone = {}, {}, {}
+  for i = 1, most do names[i] = entry_name(first + i - 1) end
+  for i, entry in ipairs(call('HMGET', ENTRIES, unpack(names))) do
+    if i > too_many and entry_time(entry) + age > now then break end
+    ids[i] = entry_id(entry)
+  end
+  first = first + #ids
+  if first > last then
+    call('UNLINK', ENTRIES, LATEST_ENTRIES)
+    return first
+  end
   for i, latest in ipairs(call('HMGET', LATEST_ENTRIES, unpack(ids))) do
-    if latest == surplus[i][1] then gone[#gone + 1] = ids[i] end
+    if latest == names[i] then gone[#gone + 1] = ids[i] end
   end
   call_with('HDEL', LATEST_ENTRIES, gone)
-  length = length - #surplus
-  -- An empty stream would refuse a number below its last.
-  if length == 0 then call('DEL', ENTRIES, LATEST_ENTRIES) else call('XTRIM', ENTRIES, 'MAXLEN', length) end
-  return length
+  call('HDEL', ENTRIES, unpack(names, 1, #ids))
+  call('HSET', ENTRIES, 'range', struct.pack('>I7I7', first, last))
+  return first
 end
 
--- Appends entries, given as three lists. It must come before a script's other writes: a full server then refuses the
--- first entry, and the script goes on without them.
-local function enter(ids, groups, data)
+-- Appends entries, given as their ids and their contents. It must come before a script's other writes: a full server
+-- then refuses the entries, and the script goes on without them.
+local function enter(ids, contents)
   local age, limit = retention()
   if not age then return end
-  local last = call('XREVRANGE', ENTRIES, '+', '-', 'COUNT', '1')[1]
-  local time, number = string.match(last and last[1] or '0-0', '^(%d+)%-(%d+)$')
-  if tonumber(time) < now then time, number = now_score, -1 end
-  local prefix, count = time .. '-', #ids
+  local time, pack = struct.pack('>I6', now), struct.pack
 
-  for first = 1, count, MAX_ENTRIES do
-    local befores = call('HMGET', LATEST_ENTRIES, unpack(ids, first, math.min(first + MAX_ENTRIES - 1, count)))
-    local latest, fields = {}, {}
+  for start = 0, #ids - 1, MAX_ENTRIES do
+    local first, last = entry_range()
+    local befores = call('HMGET', LATEST_ENTRIES, unpack(ids, start + 1, math.min(start + MAX_ENTRIES, #ids)))
+    local latest, entries, by_id = {}, {}, {}
     for i = 1, #befores do
-      local at = first + i - 1
-      local id, name = ids[at], prefix .. format('%d', number + at)
-      local added = redis.pcall('XADD', ENTRIES, name, 'id', id, 'group', groups[at], 'data', data[at],
-        'before', latest[id] or befores[i] or '')
-      if added ~= name then return end
-      latest[id], fields[2 * i - 1], fields[2 * i] = name, id, name
+      local id, name = ids[start + i], pack('>I7', last + i)
+      entries[2 * i - 1], entries[2 * i] = name, time .. (latest[id] or befores[i] or NO_ENTRY) .. contents[start + i]
+      latest[id], by_id[2 * i - 1], by_id[2 * i] = name, id, name
     end
-    call('HSET', LATEST_ENTRIES, unpack(fields))
-    trim(age, limit, 2 * #befores)
+    last = last + #befores
+    local added = redis.pcall('HSET', ENTRIES, 'range', pack('>I7I7', first, last), unpack(entries))
+    if type(added) ~= 'number' then return end
+    call('HSET', LATEST_ENTRIES, unpack(by_id))
+    trim(age, limit, 2 * #befores, first, last)
   end
 end
 
 -- Appends the entries of an argument from layout/history.rs, for the positions that `is_wanted`.
 local function enter_packed(packed, is_wanted)
-  local ids, groups, data, count, at = {}, {}, {}, 0, 1
+  local ids, contents, count, at, read = {}, {}, 0, 1, struct.unpack
   while at < #packed do
-    local position, id, group, bytes
-    position, id, group, bytes, at = struct.unpack('>I2I2c0I2c0I2c0', packed, at)
+    local position, id, content
+    position, id, content, at = read('>I2I2c0I2c0', packed, at)
     if is_wanted(position) then
       count = count + 1
-      ids[count], groups[count], data[count] = id, group, bytes
+      ids[count], contents[count] = id, content
     end
   end
-  if count > 0 then enter(ids, groups, data) end
+  if count > 0 then enter(ids, contents) end
 end
