@@ -56,7 +56,7 @@ async fn main() -> Result<ExitCode> {
 
 async fn measure(scenario: Scenario, options: &Options, line: &mut Map<String, Value>) -> Result<()> {
     options.settings()?.check()?;
-    let server = Server::open(&options.url).await?;
+    let server = Server::open(&options.url, options.namespace.as_deref()).await?;
     let limit = Duration::from_secs_f64(3.0 * options.timeout + 30.0 + options.secs.unwrap_or(0.0));
     let figures = async {
         line.insert("server".into(), server.version().await?.into());
@@ -67,7 +67,7 @@ async fn measure(scenario: Scenario, options: &Options, line: &mut Map<String, V
         () = tokio::time::sleep(limit) => Err(anyhow!("timed out")),
         _ = interruption() => Err(anyhow!("interrupted")),
     };
-    let cleaned = server.clean_up().await;
+    let cleaned = if options.namespace.is_none() { server.clean_up().await } else { Ok(()) };
     extend(line, figures?);
     cleaned
 }

@@ -49,6 +49,9 @@ pub(crate) enum Scenario {
 pub(crate) struct Options {
     /// redis://…, postgres://… (a superuser), or - for the memory store
     pub url: String,
+    /// Work in this namespace of the URL's own database, and keep what it holds for later runs
+    #[arg(long)]
+    pub namespace: Option<String>,
     /// Messages
     #[arg(long, value_parser = positive::<usize>)]
     pub n: Option<usize>,

@@ -56,8 +56,8 @@ async fn info<T: redis::FromRedisValue>(connection: &MultiplexedConnection, fiel
 }
 
 impl Server {
-    pub(crate) async fn open(url: &str) -> Result<Self> {
-        let namespace = format!("dq_bench_{}", std::process::id());
+    pub(crate) async fn open(url: &str, kept: Option<&str>) -> Result<Self> {
+        let namespace = kept.map_or_else(|| format!("dq_bench_{}", std::process::id()), String::from);
         let (url, link) = match Kind::of(url)? {
             Kind::Memory => (url.to_owned(), Link::Memory),
             Kind::Redis => {
@@ -70,9 +70,11 @@ impl Server {
             Kind::Postgres => {
                 let pool = || PgPoolOptions::new().max_connections(2).acquire_timeout(Duration::from_secs(5));
                 let admin = pool().connect(url).await.context("cannot connect to Postgres")?;
-                run(&admin, format!("create database {namespace}")).await?;
                 let mut url = url::Url::parse(url)?;
-                url.set_path(&namespace);
+                if kept.is_none() {
+                    run(&admin, format!("create database {namespace}")).await?;
+                    url.set_path(&namespace);
+                }
                 let scratch = pool().connect_lazy(url.as_str())?;
                 (url.into(), Link::Postgres { admin, scratch, database: namespace.clone() })
             }
