@@ -51,6 +51,7 @@ pub(super) fn source() -> String {
         include_str!("../sql/routines/groups/limits.sql"),
         include_str!("../sql/routines/history.sql"),
         include_str!("../sql/routines/upkeep.sql"),
+        include_str!("../sql/routines/public.sql"),
         include_str!("../sql/routines/released.sql"),
     ];
     let clause = |(name, value)| format!("\n    SET {name} = '{value}'");

@@ -17,6 +17,7 @@ mod operation;
 mod outages;
 mod plans;
 mod poolers;
+mod sql;
 mod suite;
 mod support;
 mod transactions;
