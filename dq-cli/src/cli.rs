@@ -6,7 +6,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::commands::{
-    bulk, cron, export, get, groups, history, import, list, listen, nodes, parked, schema, send, stats, steer,
+    bulk, cron, export, get, groups, history, import, list, listen, nodes, parked, schema, send, serve,
+    stats, steer,
 };
 use crate::connect::Target;
 use crate::output::{Format, Unwritten};
@@ -114,6 +115,14 @@ enum Command {
     /// List, count, replay or discard the messages that dq gave up on
     #[command(subcommand, after_help = "Example:\n  dq parked list jobs")]
     Parked(parked::Command),
+    /// Serve the dashboard and the HTTP API
+    #[command(after_help = "Examples:
+  dq serve
+  DQ_TOKEN=$(cat token) dq serve --listen 0.0.0.0:7878 --read-only
+
+DQ_TOKEN gives access to everything, and DQ_SEND_TOKEN only to sends through the
+API. Without DQ_TOKEN it makes a token, and prints a link that logs in.")]
+    Serve(serve::Serve),
     /// Show the next times of a schedule; needs no store
     #[command(after_help = "Examples:
   dq cron 'CRON_TZ=Europe/Paris 30 9 * * MON-FRI' --count 3
@@ -166,6 +175,7 @@ impl Cli {
             Command::Resume(switch) => switch.resume(target.resolve()?, format).await,
             Command::Nodes(nodes) => nodes.run(target.resolve()?, format).await,
             Command::Parked(parked) => parked.run(target.resolve()?, format).await,
+            Command::Serve(serve) => serve.run(target.resolve()?, format).await,
             Command::Cron(cron) => cron.run(format),
             Command::Schema => schema::run(&target.namespace()?, format),
             Command::Completions { shell } => {

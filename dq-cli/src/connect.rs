@@ -52,7 +52,7 @@ fn namespace_or_default(given: Option<String>) -> anyhow::Result<Namespace> {
 /// All that it takes to open a queue.
 pub(crate) struct Setup {
     url: String,
-    namespace: Namespace,
+    pub namespace: Namespace,
     pub settings: Settings,
 }
 

@@ -82,6 +82,7 @@ mod scheduler;
 mod settings;
 pub mod store;
 mod telemetry;
+mod time;
 mod wire;
 mod worker;
 mod yielding;
@@ -110,8 +111,6 @@ pub use self::message::{DeliveryOutcome, HistoryEntry, MessageModel};
 pub use self::names::{Group, Id, NodeId, TopicName};
 pub use self::policy::{Backoff, Expired, Final, Unacked};
 pub use self::propagate::Propagator;
-#[cfg(feature = "json")]
-pub use self::queue::ExportLine;
 pub use self::queue::{Ahead, Cause, Explained, Filter, Overview, Selection, Summary};
 pub use self::queue::{Blocked, GroupStats, LimitBuilder, TopicLimits};
 pub use self::queue::{
@@ -122,11 +121,14 @@ pub use self::queue::{
     Cancelled, Discarded, Message, Parked, Queue, Receipt, Receipts, Replayed, Rescheduled, Sent, Stats,
     Status, Swept, Triggered,
 };
+#[cfg(feature = "json")]
+pub use self::queue::{ExportLine, SendLine};
 pub use self::rate::Rate;
 pub use self::schedule::Schedule;
 pub use self::scheduler::{Cron, PollState, Precise, Round, Scheduler, Ticker, Wake};
 pub use self::settings::{BalancerSetting, SchedulerSetting, Settings, TopicSettings};
 pub use self::store::{Count, Cursor, Limits, Page, PageRequest, Priority, Retention, Store, StoreError};
+pub use self::time::parse_time;
 pub use self::wire::Compression;
 pub use self::worker::{Health, RouteHealth, ShutdownReport, Worker, WorkerBuilder, WorkerState};
 

@@ -312,8 +312,8 @@ impl Store for PostgresStore {
     async fn list(&self, topic: &TopicName, shelf: Shelf, page: &PageRequest) -> Reply<Page<Record>> {
         let statements = self.statements();
         let query = records::list_query(statements.shelf(shelf)?, topic, page)?;
-        self.run_or_empty(statements, Kind::Inspect, query, Page::new(Vec::new(), None), records::read_page)
-            .await
+        let read = |answer| records::read_page(answer, &page.wanted);
+        self.run_or_empty(statements, Kind::Inspect, query, Page::new(Vec::new(), None), read).await
     }
 
     async fn stats(&self, topic: &TopicName, request: &StatsRequest) -> Reply<Stats> {

@@ -24,7 +24,9 @@
 //! | `DQ_TEST_REDIS_SERVER` | the `redis-server` or `valkey-server` program |
 //! | `DQ_TEST_POSTGRES_BIN` | the directory of `initdb`, `postgres` and `psql` |
 //! | `DQ_TEST_PGBOUNCER` | the `pgbouncer` program |
+//! | `DQ_TEST_CHROMEDRIVER` | the `chromedriver` program |
 
+mod browser;
 mod daemon;
 mod port;
 mod postgres;
@@ -38,6 +40,7 @@ mod tls;
 mod wait;
 mod watchdog;
 
+pub use browser::ChromeDriver;
 pub use port::free_port;
 pub use postgres::{PgBouncer, PoolMode, PostgresServer};
 pub use process::Process;

@@ -38,6 +38,13 @@ pub(crate) fn pgbouncer() -> PathBuf {
         .unwrap_or_else(|| missing("pgbouncer", "DQ_TEST_PGBOUNCER"))
 }
 
+pub(crate) fn chromedriver() -> PathBuf {
+    setting("DQ_TEST_CHROMEDRIVER")
+        .map(PathBuf::from)
+        .or_else(|| find("chromedriver"))
+        .unwrap_or_else(|| missing("chromedriver", "DQ_TEST_CHROMEDRIVER"))
+}
+
 /// An environment variable, unless it is empty.
 pub(crate) fn setting(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())

@@ -2,12 +2,11 @@
 
 use std::time::SystemTime;
 
-use dq_core::Schedule;
+use dq_core::{Schedule, parse_time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Serialize, Serializer};
 
-use crate::input::parse_time;
 use crate::output::{Format, Millis, Row, Table};
 
 #[derive(clap::Args)]

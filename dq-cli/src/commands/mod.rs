@@ -13,6 +13,7 @@ pub(crate) mod nodes;
 pub(crate) mod parked;
 pub(crate) mod schema;
 pub(crate) mod send;
+pub(crate) mod serve;
 pub(crate) mod stats;
 pub(crate) mod steer;
 

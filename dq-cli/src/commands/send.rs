@@ -7,13 +7,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::Context;
 use dq_core::{
     BroadcastBuilder, Channel, Group, Id, Priority, Raw, RepeatBuilder, Schedule, SendBuilder, Sent,
-    Settings, TopicName, parse_duration,
+    Settings, TopicName, parse_duration, parse_time,
 };
-use serde::Serialize;
 
 use crate::connect::Setup;
 use crate::exit::Misuse;
-use crate::input::{Debounce, Due, parse_expiry, parse_header, parse_time};
+use crate::input::{Debounce, Due, parse_expiry, parse_header};
 use crate::output::{Format, Millis};
 
 /// The flags that a series cannot have. clap drops a requirement for `--repeat` when one of them is given, so the
@@ -80,15 +79,6 @@ pub(crate) struct Send {
     jitter: Option<Duration>,
 }
 
-#[derive(Serialize)]
-struct Report {
-    id: Id,
-    due_ms: Millis,
-    #[serde(serialize_with = "as_text")]
-    outcome: Sent,
-    was_running: bool,
-}
-
 impl Send {
     pub(crate) async fn run(mut self, setup: Setup, format: Format) -> anyhow::Result<()> {
         // The queue checks it too, but only after a schema may have been created.
@@ -112,14 +102,14 @@ impl Send {
             }
             None => self.apply_to_send(queue.send(&topic, &payload)).await?,
         };
-        let (id, due_ms, outcome) = (receipt.id, Millis(receipt.due), receipt.outcome);
-        let time = due_ms.in_full(SystemTime::now());
+        let (id, outcome, time) =
+            (&receipt.id, receipt.outcome, Millis(receipt.due).in_full(SystemTime::now()));
         let sentence = match outcome {
             Sent::Past => format!("stored nothing: {id} has no time left before its end, {time}"),
             Sent::PastAndRemoved => format!("removed {id}: it has no time left before its end, {time}"),
             _ => format!("{outcome} {id}, due {time}"),
         };
-        Ok(format.report(&Report { id, due_ms, outcome, was_running: receipt.was_running }, sentence)?)
+        Ok(format.report(&receipt, sentence)?)
     }
 
     fn apply_to_send(self, send: SendBuilder) -> SendBuilder {
@@ -165,8 +155,13 @@ impl Send {
 }
 
 /// The queue enforces `max_payload` itself. This tells readers when to stop.
-pub(super) fn payload_limit(settings: &Settings) -> u64 {
+fn payload_limit(settings: &Settings) -> u64 {
     settings.max_payload.unwrap_or(Settings::DEFAULT_MAX_PAYLOAD) as u64
+}
+
+/// JSON may spend six bytes on each byte of a payload, and the other fields need room too.
+pub(super) fn longest_line(settings: &Settings) -> u64 {
+    6 * payload_limit(settings) + (128 << 10)
 }
 
 fn read_stdin(settings: &Settings) -> anyhow::Result<Vec<u8>> {
@@ -178,8 +173,4 @@ fn read_stdin(settings: &Settings) -> anyhow::Result<Vec<u8>> {
         );
     }
     Ok(payload)
-}
-
-fn as_text<S: serde::Serializer>(outcome: &Sent, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_str(outcome)
 }

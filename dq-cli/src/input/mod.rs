@@ -11,7 +11,7 @@ use std::io::Read;
 pub(crate) use self::config::Config;
 pub(crate) use self::durations::{Debounce, RetryAfter, parse_expiry, parse_list};
 pub(crate) use self::filters::Filters;
-pub(crate) use self::time::{Due, parse_time};
+pub(crate) use self::time::Due;
 use crate::exit::Misuse;
 
 /// The text of a file as UTF-8, without its byte-order mark. Bytes that are not UTF-8 pass, for the reader to refuse.

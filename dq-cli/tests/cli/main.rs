@@ -17,4 +17,5 @@ mod offline;
 mod parked;
 mod programs;
 mod series;
+mod serve;
 mod support;

@@ -43,7 +43,7 @@ pub(crate) fn first_occurrence(series: &Series, now: Timestamp) -> Result<Option
 }
 
 /// What follows an occurrence, whether that was scheduled or triggered.
-pub(super) fn after_occurrence(
+pub(crate) fn after_occurrence(
     series: &Series,
     triggers: Triggers,
     planned: Timestamp,

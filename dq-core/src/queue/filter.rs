@@ -1,10 +1,12 @@
 //! Saying which messages are meant.
 
 use std::fmt::Display;
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
 
 use super::scan::Source;
-use super::{Message, Status};
-use crate::store::Shelf;
+use super::{Message, Queue, Status};
+use crate::store::{Shelf, Timestamp, Wanted};
 use crate::{Error, Group, MessageModel, Reason, Result};
 
 /// Which messages [`Queue::select`](crate::Queue::select) means. A message must meet every condition.
@@ -28,6 +30,7 @@ pub struct Filter {
     headers: Vec<(String, String)>,
     reasons: Vec<Reason>,
     error: Option<String>,
+    due: Option<Range<SystemTime>>,
 }
 
 impl Filter {
@@ -41,7 +44,8 @@ impl Filter {
         Self { is_all: true, ..Self::default() }
     }
 
-    /// Live messages with this status.
+    /// Live messages with this status. A series that was redefined or triggered during its running occurrence may be
+    /// missed until that ends.
     pub fn status(mut self, status: Status) -> Self {
         self.statuses.push(status);
         self
@@ -80,8 +84,13 @@ impl Filter {
         Self { error: Some(text.into()), ..self }
     }
 
+    /// Live messages that are next due within these times. They are found without reading those before them.
+    pub fn due(self, times: Range<SystemTime>) -> Self {
+        Self { due: Some(times), ..self }
+    }
+
     /// Checks it for one shelf, and says where its matches are.
-    pub(super) fn source(&self, shelf: Shelf) -> Result<Source> {
+    pub(super) async fn source(&self, queue: &Queue, shelf: Shelf) -> Result<Source> {
         let is_empty = |text: &Option<String>| text.as_deref() == Some("");
         let why = match shelf {
             _ if *self == Self::default() => "it has no condition; `Filter::all()` means every message",
@@ -90,12 +99,38 @@ impl Filter {
             _ if self.headers.iter().any(|(name, _)| name.is_empty()) => "a header's name is empty",
             Shelf::Live if !self.reasons.is_empty() => "only parked messages have a reason",
             Shelf::Parked if !self.statuses.is_empty() => "parked messages have no status",
+            Shelf::Parked if self.due.is_some() => "parked messages are not due",
             _ => {
-                let group = self.group.as_ref().map(Group::new).transpose()?.filter(|_| shelf == Shelf::Live);
-                return Ok(if group.is_some() { Source::Lines(group) } else { Source::Shelf(shelf) });
+                return Ok(match self.group.as_ref().map(Group::new).transpose()? {
+                    _ if shelf != Shelf::Live => Source::Shelf(shelf),
+                    None => Source::Live(self.wanted(queue).await?),
+                    group => Source::Lines(group),
+                });
             }
         };
         Err(Error::invalid("filter", why))
+    }
+
+    async fn wanted(&self, queue: &Queue) -> Result<Wanted> {
+        /// The time here is an estimate, and the store's goes on.
+        const MARGIN: Duration = Duration::from_secs(1);
+        let all = Timestamp::MIN..Timestamp::MAX;
+        let mut range = self.due.clone().map_or(all.clone(), |due| due.start.into()..due.end.into());
+        let is_only = |some: &[Status]| {
+            !self.statuses.is_empty() && self.statuses.iter().all(|status| some.contains(status))
+        };
+        if is_only(&[Status::Running]) {
+            return Ok(Wanted::Leased);
+        } else if is_only(&[Status::Waiting]) {
+            range.start = range.start.max(queue.client().recent_now().await? - MARGIN);
+        } else if is_only(&[Status::Due, Status::Running]) {
+            range.end = range.end.min(queue.client().recent_now().await? + MARGIN);
+        }
+        Ok(if range == all {
+            Wanted::All
+        } else {
+            Wanted::DueIn(range.start.round_up()..=range.end.round_up())
+        })
     }
 
     pub(super) fn matches<T>(&self, message: &Message<T>, shelf: Shelf) -> bool {
@@ -105,6 +140,7 @@ impl Filter {
 
         let id = if shelf == Shelf::Parked { message.original_id() } else { message.id() };
         allows(&self.statuses, Some(message.status()))
+            && self.due.as_ref().is_none_or(|times| times.contains(&message.due()))
             && allows(&self.models, message.model())
             && allows(&self.reasons, Some(message.failure().reason))
             && self.group.as_deref().is_none_or(|name| message.group().is_some_and(|group| group == name))

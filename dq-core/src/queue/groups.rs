@@ -168,12 +168,19 @@ pub struct GroupStats {
     pub paused: bool,
     /// What of its own keeps a due message from starting. The topic's pause, throttle and totals come on top.
     pub blocked: Option<Blocked>,
+    /// How many of its messages may run at once. It is not serialized, nor are the next two.
+    pub concurrency: Option<u32>,
+    /// How often they may start.
+    pub rate: Option<Rate>,
+    /// Whether it has an override.
+    pub overridden: bool,
 }
 
 impl GroupStats {
     fn of(state: GroupState, limits: StoredLimits, now: Timestamp) -> Self {
-        let concurrency =
-            StoredLimits { group_override: state.limits, ..limits }.effective().group_concurrency;
+        let Limits { group_concurrency: concurrency, group_rate: rate, .. } =
+            StoredLimits { group_override: state.limits, ..limits }.effective();
+        let overridden = !state.limits.is_empty();
         let reasons = [
             (Blocked::Paused, state.paused),
             (Blocked::Throttled, state.throttled_until.is_some()),
@@ -184,7 +191,7 @@ impl GroupStats {
         let GroupState { group, waiting, due, running, paused, .. } = state;
         let blocked =
             reasons.into_iter().find(|&(_, holds)| holds && due.get() > 0).map(|(reason, _)| reason);
-        Self { group, waiting, due, running, paused, blocked }
+        Self { group, waiting, due, running, paused, blocked, concurrency, rate, overridden }
     }
 }
 
@@ -202,7 +209,7 @@ impl Serialize for GroupStats {
             at_least: Vec<&'static str>,
         }
 
-        let Self { ref group, waiting, due, running, paused, blocked } = *self;
+        let Self { ref group, waiting, due, running, paused, blocked, .. } = *self;
         let at_least = at_least(&[("waiting", waiting), ("due", due)]);
         Shape { group, waiting: waiting.get(), due: due.get(), running, paused, blocked, at_least }
             .serialize(to)

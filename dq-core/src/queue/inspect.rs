@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::scan::Source;
 use super::{Message, Queue};
 use crate::message::Decoder;
-use crate::store::{MAX_BATCH, NodeUpdate, Page, PageRequest, Shelf, Timed};
+use crate::store::{NodeUpdate, Page, PageRequest, Shelf, Timed};
 use crate::wire::{decode_activity, decode_node};
 use crate::{AnyTopic, Codec, Id, Node, Result, TopicName};
 
@@ -128,5 +128,5 @@ impl Queue {
 
 pub(super) fn bounded(page: &PageRequest) -> PageRequest {
     let max_bytes = page.max_bytes.min(crate::store::MAX_BATCH_BYTES);
-    PageRequest { after: page.after.clone(), limit: page.limit.clamp(1, MAX_BATCH), max_bytes }
+    PageRequest { after: page.after.clone(), max_bytes, ..PageRequest::first(page.limit) }
 }

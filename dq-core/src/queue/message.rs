@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::message::{Decoder, Envelope, Model, Progress, Series};
 use crate::names::parse_choice;
+use crate::policy::after_occurrence;
 use crate::store::{Grouping, Record, Timestamp};
 use crate::wire::{self, Unreadable};
 use crate::{
@@ -57,6 +58,7 @@ impl fmt::Display for Status {
 pub struct Message<T> {
     id: Id,
     due: Timestamp,
+    read_at: Timestamp,
     status: Status,
     envelope: Envelope,
     progress: Progress,
@@ -82,6 +84,7 @@ impl<T> Message<T> {
         Self {
             id: record.id,
             due: record.due,
+            read_at: now,
             status,
             envelope,
             progress,
@@ -104,6 +107,42 @@ impl<T> Message<T> {
     /// When its present delivery was first due. See [`Meta::planned`](crate::Meta::planned).
     pub fn planned(&self) -> SystemTime {
         self.progress.planned.unwrap_or(self.due).into()
+    }
+
+    /// When its later segments or occurrences will be due, if the present one starts as soon as it can and all succeed.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use dq_memory::{MemoryStore, Queue, Topic};
+    ///
+    /// const NUDGE: Topic<u64> = Topic::new("orders.nudge");
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> dq_memory::Result<()> {
+    /// let queue = Queue::new(MemoryStore::new());
+    /// let first = queue.send(&NUDGE, &17).id(17).segments([1, 3].map(Duration::from_hours)).await?.due;
+    /// let message = queue.get(&NUDGE, 17).await?.unwrap();
+    /// assert_eq!(Vec::from_iter(message.upcoming()), [first + Duration::from_hours(2)]);
+    /// # Ok(()) }
+    /// ```
+    pub fn upcoming(&self) -> impl Iterator<Item = SystemTime> {
+        let Progress { planned, mut segment, mut triggers, detached, .. } = self.progress;
+        let (mut planned, mut start) = (planned.unwrap_or(self.due), self.due.max(self.read_at));
+        let later = std::iter::from_fn(move || {
+            let due = match &self.envelope.model {
+                Model::Segmented(segments) if !detached => {
+                    (planned, segment) = (planned + segments.gap_after(segment)?, segment + 1);
+                    planned
+                }
+                Model::Recurring(series) if !detached => {
+                    let (due, next) = after_occurrence(series, triggers, planned, (start, start))?;
+                    (planned, triggers, start) = (next.planned.unwrap_or(due), next.triggers, due.max(start));
+                    due
+                }
+                _ => return None,
+            };
+            Some(due.into())
+        });
+        later.fuse()
     }
 
     /// Its status when it was read. It means nothing for a parked message.

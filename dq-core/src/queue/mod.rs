@@ -23,6 +23,8 @@ mod scan;
 mod select;
 mod send;
 mod send_all;
+#[cfg(feature = "json")]
+mod send_line;
 mod stats;
 mod summary;
 mod sweep;
@@ -48,6 +50,8 @@ pub use self::repeat::RepeatBuilder;
 pub use self::reschedule::{RescheduleBuilder, Rescheduled};
 pub use self::select::Selection;
 pub use self::send::SendBuilder;
+#[cfg(feature = "json")]
+pub use self::send_line::SendLine;
 pub use self::stats::{Ahead, Stats};
 pub use self::summary::{Cause, Summary};
 pub use self::sweep::{SweepBuilder, Swept};

@@ -4,10 +4,12 @@ use std::ops::Deref;
 use std::time::SystemTime;
 use std::{fmt, slice, vec};
 
-use crate::store::{PutResult, StoreError};
+use serde::{Serialize, Serializer};
+
+use crate::store::{PutResult, StoreError, unix_millis};
 use crate::{Id, Result};
 
-/// What became of a send, a broadcast or a `repeat`.
+/// What became of a send, a broadcast or a `repeat`. It serializes as `dq send --json` prints it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Receipt {
@@ -21,8 +23,25 @@ pub struct Receipt {
     pub was_running: bool,
 }
 
-/// What a send did. It is displayed in kebab case, such as `created`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+impl Serialize for Receipt {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(rename = "Receipt")]
+        struct Shape<'a> {
+            id: &'a Id,
+            due_ms: u64,
+            outcome: Sent,
+            was_running: bool,
+        }
+
+        let Self { ref id, due, outcome, was_running } = *self;
+        Shape { id, due_ms: unix_millis(due), outcome, was_running }.serialize(to)
+    }
+}
+
+/// What a send did. It is displayed and serialized in kebab case, such as `created`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Sent {
     /// It stored a message under an id that was free.

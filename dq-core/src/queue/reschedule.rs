@@ -8,7 +8,7 @@ use super::access::{Access, await_or_write_through};
 use super::cancel::address;
 use super::draft::Due;
 use crate::message::Model;
-use crate::store::{Condition, Put, PutResult, Writer};
+use crate::store::{Condition, Put, PutResult, Record, Timestamp, When, Writer};
 use crate::wire::{self, encode_state};
 use crate::{AnyTopic, Error, Id, Result, TopicName};
 
@@ -95,25 +95,31 @@ impl RescheduleBuilder {
         loop {
             let reply = access.get(&id).await?;
             let Some(record) = reply.value else { return Ok(Rescheduled::NotFound) };
-            let (envelope, mut progress) = wire::open(&record, queue.max_payload());
-            if record.is_running(reply.now) || (progress.predecessor.is_some() && record.due > reply.now) {
-                return Ok(Rescheduled::Running);
-            }
-            let model = envelope.map_err(|problem| Error::Decode(problem.into()))?.model;
-            if matches!(model, Model::Segmented(_) | Model::Recurring(_)) {
-                progress.planned.get_or_insert(record.due);
-            }
-            progress.count_vanished(record.claims);
-            progress.handed_off = false;
-            let put = Put::new(id.clone(), queue.client().entropy.stamp(), due, record.body.clone())
-                .with_grouping(record.grouping.clone().map(|grouping| grouping.with_place(None)))
-                .with_state(encode_state(&progress))
-                .with_condition(Condition::IfUnchanged(record.version()));
+            let Some(put) = moved(&queue, &record, reply.now, due)? else { return Ok(Rescheduled::Running) };
             if let PutResult::Replaced { due, .. } = access.put(put).await? {
                 return Ok(Rescheduled::Moved { due: due.into() });
             }
         }
     }
+}
+
+/// The put that makes a record due at another time, unless it is running.
+pub(super) fn moved(queue: &Queue, record: &Record, now: Timestamp, due: When) -> Result<Option<Put>> {
+    let (envelope, mut progress) = wire::open(record, queue.max_payload());
+    if record.is_running(now) || (progress.predecessor.is_some() && record.due > now) {
+        return Ok(None);
+    }
+    let model = envelope.map_err(|problem| Error::Decode(problem.into()))?.model;
+    if matches!(model, Model::Segmented(_) | Model::Recurring(_)) {
+        progress.planned.get_or_insert(record.due);
+    }
+    progress.count_vanished(record.claims);
+    progress.handed_off = false;
+    let put = Put::new(record.id.clone(), queue.client().entropy.stamp(), due, record.body.clone())
+        .with_grouping(record.grouping.clone().map(|grouping| grouping.with_place(None)))
+        .with_state(encode_state(&progress))
+        .with_condition(Condition::IfUnchanged(record.version()));
+    Ok(Some(put))
 }
 
 await_or_write_through!(RescheduleBuilder => Rescheduled);

@@ -2,13 +2,15 @@
 
 use super::Queue;
 use super::inspect::bounded;
-use crate::store::{MAX_BATCH, Record, Shelf, Timed};
+use crate::store::{MAX_BATCH, Record, Shelf, Timed, Wanted};
 use crate::{Group, Page, PageRequest, Result, TopicName};
 
 /// Which records to read.
 #[derive(Clone, Debug)]
 pub(super) enum Source {
     Shelf(Shelf),
+    /// Some of the live ones. A store may give others too.
+    Live(Wanted),
     /// Those of one group, or else all that are not plain. A store may give others too.
     Lines(Option<Group>),
 }
@@ -20,9 +22,13 @@ impl Queue {
         source: &Source,
         page: &PageRequest,
     ) -> Result<Timed<Page<Record>>> {
-        let page = bounded(page);
+        let mut page = bounded(page);
+        if let Source::Live(wanted) = source {
+            page.wanted = wanted.clone();
+        }
         let read = self.client().repeat("list", |store| match source {
             Source::Shelf(shelf) => store.list(topic, *shelf, &page),
+            Source::Live(_) => store.list(topic, Shelf::Live, &page),
             Source::Lines(group) => store.lines(topic, group.as_ref(), &page),
         });
         Ok(read.await?)

@@ -1,11 +1,13 @@
 //! The messages that a filter matches.
 
 use std::fmt;
+use std::time::SystemTime;
 
+use super::draft::Due;
 use super::sweep::Operation;
 use super::{Filter, Message, Parked, Queue, Summary, SweepBuilder};
 use crate::message::Decoder;
-use crate::store::{MAX_BATCH, Shelf};
+use crate::store::{MAX_BATCH, Shelf, Timestamp};
 use crate::{AnyTopic, Codec, Error, Page, PageRequest, Result, TopicName};
 
 impl Queue {
@@ -88,6 +90,16 @@ impl<T> Selection<T> {
         self.sweep(Operation::Cancel)
     }
 
+    /// [Moves](Queue::reschedule) the live messages that match to one time, in the order of their listing.
+    ///
+    /// It skips those that are running. If `time` has passed, it leaves those that are due already in their places.
+    pub fn reschedule(&self, time: impl Into<SystemTime>) -> SweepBuilder {
+        let time = time.into();
+        let topic = Due::At(time).checked(&self.queue).and(self.topic());
+        let operation = Operation::Reschedule(Timestamp::from(time).round_up());
+        SweepBuilder::new(self.queue.clone(), topic, operation, self.filter.clone())
+    }
+
     /// [Replays](Queue::replay) the matching messages that were parked when it began.
     pub fn replay(&self) -> SweepBuilder {
         self.sweep(Operation::Replay)
@@ -107,7 +119,7 @@ impl<T> Selection<T> {
     }
 
     async fn page(&self, shelf: Shelf, page: &PageRequest) -> Result<Page<Message<T>>> {
-        let (topic, source) = (self.topic()?, self.filter.source(shelf)?);
+        let (topic, source) = (self.topic()?, self.filter.source(&self.queue, shelf).await?);
         self.queue.read_page(&topic, &source, page, self.decode, |one| self.filter.matches(one, shelf)).await
     }
 }

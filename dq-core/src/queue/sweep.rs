@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 
+use super::reschedule::moved;
 use super::scan::{Scan, is_touched};
 use super::{Filter, Message, Queue};
-use crate::store::{Record, Remove, Removed, Shelf, StatsRequest, StoreError, Timed, Timestamp};
+use crate::store::{
+    PutResult, Record, Remove, Removed, Shelf, StatsRequest, StoreError, Timed, Timestamp, When,
+};
 use crate::{AnyTopic, Error, Id, Result, TopicName};
 
 /// How often a cancel looks again for messages that workers have moved.
@@ -62,6 +65,7 @@ pub struct SweepBuilder {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Operation {
     Cancel,
+    Reschedule(Timestamp),
     Replay,
     Discard,
     Purge,
@@ -71,10 +75,10 @@ pub(super) enum Operation {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Swept {
-    /// How many were cancelled, replayed, discarded or purged. In a dry run, how many match.
+    /// How many were cancelled, moved, replayed, discarded or purged. In a dry run, how many match.
     pub done: u64,
-    /// How many matched and were not: someone else got to them first, or for a replay, a live message has their id or
-    /// their format is too new.
+    /// How many matched and were not: someone else got to them first, their format is too new to move or replay, or
+    /// a live message has a parked one's id.
     pub skipped: u64,
     /// How many were looked at.
     pub scanned: u64,
@@ -100,7 +104,7 @@ impl SweepBuilder {
         let mut tally = Tally { swept: Swept::default(), progress };
         let sweep = Sweep { queue, topic: topic?, operation, filter, is_dry_run };
         match operation {
-            Operation::Cancel => sweep.cancel(&mut tally).await?,
+            Operation::Cancel | Operation::Reschedule(_) => sweep.change_live(&mut tally).await?,
             Operation::Replay | Operation::Discard => sweep.clear_parked(&mut tally).await?,
             Operation::Purge => sweep.purge(&mut tally).await?,
         }
@@ -129,7 +133,7 @@ struct Sweep {
 
 impl Sweep {
     async fn clear_parked(&self, tally: &mut Tally) -> Result<()> {
-        let mut scan = Scan::new(self.filter.source(Shelf::Parked)?);
+        let mut scan = Scan::new(self.filter.source(&self.queue, Shelf::Parked).await?);
         let cutoff = self.queue.client().now().await?.round_up();
         // Park times are whole milliseconds. A message that fails again must be parked in a later one.
         tokio::time::sleep(Duration::from_millis(2)).await;
@@ -144,9 +148,10 @@ impl Sweep {
         Ok(())
     }
 
-    async fn cancel(&self, tally: &mut Tally) -> Result<()> {
+    async fn change_live(&self, tally: &mut Tally) -> Result<()> {
         let Self { queue, topic, .. } = self;
-        let (source, request) = (self.filter.source(Shelf::Live)?, StatsRequest::new(0).with_details());
+        let (source, request) =
+            (self.filter.source(queue, Shelf::Live).await?, StatsRequest::new(0).with_details());
         let Timed { now, value: stats } =
             queue.client().repeat("stats", |store| store.stats(topic, &request)).await?;
         let cutoff = stats.latest_due.map_or(Timestamp::MAX, |latest| latest.max(now.round_up()));
@@ -159,7 +164,8 @@ impl Sweep {
                 page.value.retain(|record| is_touched(record) || (pass == 0 && record.due <= cutoff));
                 self.apply_to(page, Shelf::Live, tally).await?;
             }
-            if self.is_dry_run || !has_workers || (pass > 0 && tally.swept.done == before) {
+            let is_once = self.is_dry_run || self.operation != Operation::Cancel;
+            if is_once || !has_workers || (pass > 0 && tally.swept.done == before) {
                 break;
             }
         }
@@ -194,13 +200,15 @@ impl Sweep {
 
     fn matches(&self, record: &Record, shelf: Shelf, now: Timestamp) -> bool {
         let message = || Message::new(record.clone(), now, self.queue.max_payload(), |_| Ok(()));
-        self.filter == Filter::all() || self.filter.matches(&message(), shelf)
+        // This also passes over those that it has moved further on in the scan.
+        let is_in_place = matches!(self.operation, Operation::Reschedule(due) if record.due == due || record.due.max(due) <= now.round_up());
+        !is_in_place && (self.filter == Filter::all() || self.filter.matches(&message(), shelf))
     }
 
     async fn apply_to(&self, page: Timed<Vec<Record>>, shelf: Shelf, tally: &mut Tally) -> Result<()> {
         let matching = page.value.into_iter().filter(|record| self.matches(record, shelf, page.now));
         let mut failure = None;
-        for result in join_all(matching.map(|record| self.apply(record))).await {
+        for result in join_all(matching.map(|record| self.apply(record, page.now))).await {
             match result {
                 Ok(true) => tally.swept.done += 1,
                 Ok(false) => tally.swept.skipped += 1,
@@ -212,13 +220,20 @@ impl Sweep {
     }
 
     /// Whether it was done.
-    async fn apply(&self, record: Record) -> Result<bool> {
+    async fn apply(&self, record: Record, now: Timestamp) -> Result<bool> {
         let Self { queue, topic, .. } = self;
         match self.operation {
             _ if self.is_dry_run => Ok(true),
             Operation::Replay => match queue.replay_copy(topic, record).await {
                 Err(Error::Decode(_)) => Ok(false),
                 replayed => Ok(replayed?.requeued().is_some()),
+            },
+            Operation::Reschedule(due) => match moved(queue, &record, now, When::At(due)) {
+                Ok(Some(put)) => {
+                    let mut operation = queue.outboxes().begin(topic, Some(&record.id)).await?;
+                    Ok(matches!(operation.put(put).await?, PutResult::Replaced { .. }))
+                }
+                Ok(None) | Err(_) => Ok(false),
             },
             Operation::Discard => queue.remove_copy(topic, if_unchanged(Remove::new, &record)).await,
             Operation::Cancel | Operation::Purge => self.cancel_one(record).await,

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -48,12 +49,32 @@ pub struct PageRequest {
     pub limit: usize,
     /// Add no further record once the bodies and states on the page add up to this. The first is added regardless.
     pub max_bytes: usize,
+    /// For a store's author: which live records dq-core will keep. It sets this itself, from a filter.
+    pub wanted: Wanted,
+}
+
+/// Which live records a listing needs. A store may leave others out where its indexes make that quick, or ignore this.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wanted {
+    /// Every record.
+    #[default]
+    All,
+    /// Those with a due time in this range of whole milliseconds.
+    DueIn(RangeInclusive<Timestamp>),
+    /// Those with a lease.
+    Leased,
 }
 
 impl PageRequest {
     /// The first page, of up to `limit` items. The limit is kept within 1 to 1,000.
     pub fn first(limit: usize) -> Self {
-        Self { after: None, limit: limit.clamp(1, MAX_BATCH), max_bytes: MAX_BATCH_BYTES }
+        Self {
+            after: None,
+            limit: limit.clamp(1, MAX_BATCH),
+            max_bytes: MAX_BATCH_BYTES,
+            wanted: Wanted::All,
+        }
     }
 
     /// The page that follows `cursor`.

@@ -33,7 +33,7 @@ pub use self::fence::{Fence, Pass};
 pub use self::groups::{Grouping, Place, Priority, Terms, Throttle};
 pub use self::hint::{Capabilities, HINT_HORIZON, Hint};
 pub use self::history::{HistoryState, HistoryUpdate, NewEntry, Retention, StoredEntry};
-pub use self::inspect::{Count, Cursor, Page, PageRequest, Stats, StatsRequest};
+pub use self::inspect::{Count, Cursor, Page, PageRequest, Stats, StatsRequest, Wanted};
 pub use self::limits::{GroupState, Limits, LimitsUpdate, Override, StoredLimits};
 pub use self::nodes::{NodeEntry, NodeUpdate};
 pub use self::put::{Condition, Put, PutResult};
@@ -153,7 +153,8 @@ pub trait Store: Any + Send + Sync {
     /// Reads a page of records, in bounded time however many there are.
     ///
     /// Records without a lease come earliest due time first; those with one may come anywhere. A record that does
-    /// not change while the pages are read appears exactly once, even if others are removed in between.
+    /// not change while the pages are read appears exactly once, even if others are removed in between. Those that
+    /// are not [wanted](PageRequest::wanted) may be left out.
     async fn list(&self, topic: &TopicName, shelf: Shelf, page: &PageRequest) -> Reply<Page<Record>>;
 
     /// Counts a topic's records.

@@ -116,3 +116,60 @@ async fn spans_ahead_must_rise() {
         &["limit is 120"],
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_range_of_due_times_has_its_start_and_not_its_end() {
+    let rig = Rig::new();
+    for second in 1..5 {
+        rig.send(&second.to_string()).after(secs(second)).await.unwrap();
+    }
+    let filter = Filter::new().due(start_time() + secs(2)..start_time() + secs(4));
+    assert_eq!(ids(&rig.queue, filter.clone()).await, ["2", "3"]);
+    assert_says(rig.queue.select(&JOBS, filter).discard().await, &["not due"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_are_moved_once_each_and_keep_their_order() {
+    let rig = Rig::new();
+    let later = |n: u64| rig.send(&format!("{}", 9999 - n)).group("g").after(DAY + ms(n));
+    rig.queue.send_all((0..2500).map(later)).await.into_result().unwrap();
+    rig.send("hang").await.unwrap();
+    let _worker = rig.start(rig.route().ordered()).await;
+    rig.until(1000).await;
+    let all = rig.queue.select(&JOBS, Filter::all());
+    let moved = all.reschedule(start_time() + DAY * 2).await.unwrap();
+    assert_eq!((moved.done, moved.skipped), (2500, 1));
+    assert_says(all.reschedule(start_time() + DAY * 4_000_000).await, &["year 9999"]);
+
+    rig.queue.pause(&JOBS).await.unwrap();
+    rig.send("due").group("g").await.unwrap();
+    rig.until(2000).await;
+    assert_eq!(all.reschedule(start_time() + secs(2)).await.unwrap().done, 2500);
+    rig.queue.resume(&JOBS).await.unwrap();
+    rig.until(100_000).await;
+    let expected =
+        ["hang".into(), "due".into()].into_iter().chain((7500..10_000).rev().map(|n| n.to_string()));
+    assert_eq!(rig.each(|run| run.payload.clone()), Vec::from_iter(expected));
+}
+
+#[tokio::test(start_paused = true)]
+async fn upcoming_times_are_those_that_then_run() {
+    let rig = Rig::new();
+    rig.send("steps").segments([1, 4, 9].map(secs)).await.unwrap();
+    rig.queue.reschedule(&JOBS, "steps").after(secs(2)).await.unwrap();
+    let series = rig.queue.repeat(&JOBS, "series", "@every 10s".parse().unwrap(), &"beat".into());
+    series.jitter(secs(3)).until(start_time() + secs(45)).await.unwrap();
+    rig.queue.trigger(&JOBS, "series").await.unwrap();
+    let mut foreseen = Vec::new();
+    for id in ["steps", "series"] {
+        let message = rig.get(id).await.unwrap();
+        let times = [message.due()].into_iter().chain(message.upcoming());
+        foreseen.push(Vec::from_iter(
+            times.map(|at| at.duration_since(start_time()).unwrap().as_millis() as u64),
+        ));
+    }
+    let _worker = rig.start(rig.route()).await;
+    rig.until(100_000).await;
+    assert_eq!(foreseen, [rig.times_of("steps"), rig.times_of("beat")]);
+    assert_eq!((foreseen[0].len(), foreseen[1].len()), (3, 5));
+}

@@ -2,7 +2,7 @@
 
 use dq_core::store::{
     Bytes, Cursor, Group, Holder, Id, Lease, NodeId, Page, PageRequest, Record, Reply, Stamp, StoreError,
-    Timed, Token, TopicName,
+    Timed, Timestamp, Token, TopicName, Wanted,
 };
 
 use super::packed::{PackedRows, fixed, nullable};
@@ -29,9 +29,10 @@ pub(crate) fn list_query(
     topic: &TopicName,
     page: &PageRequest,
 ) -> Result<Query, StoreError> {
-    let (due, batch, id) = match &page.after {
-        Some(cursor) => position(cursor).ok_or_else(foreign_cursor)?,
-        None => (-1, 0, ""),
+    let (due, batch, id) = match (&page.after, &page.wanted) {
+        (Some(cursor), _) => position(cursor).ok_or_else(foreign_cursor)?,
+        (None, Wanted::DueIn(times)) => (times.start().as_millis() as i64, -1, ""),
+        (None, _) => (-1, 0, ""),
     };
     Ok(sqlx::query(shelf.list.clone())
         .bind(topic.as_str())
@@ -42,8 +43,16 @@ pub(crate) fn list_query(
         .bind(bigint(page.max_bytes.min(MAX_PAGE_BYTES))))
 }
 
-pub(crate) fn read_page(answer: Answer) -> Reply<Page<Record>> {
-    Ok(Timed::new(answer.now, page(&answer)?))
+/// Rows with a lease are in order too, and have fallen due.
+pub(crate) fn read_page(answer: Answer, wanted: &Wanted) -> Reply<Page<Record>> {
+    let last_due = match wanted {
+        Wanted::DueIn(times) => *times.end(),
+        Wanted::Leased => answer.now.round_up(),
+        _ => Timestamp::MAX,
+    };
+    let mut page = page(&answer)?;
+    page.next.take_if(|_| page.items.last().is_some_and(|record| record.due > last_due));
+    Ok(Timed::new(answer.now, page))
 }
 
 /// A cursor is a line's key in hexadecimal, a space and an id.

@@ -3,7 +3,7 @@
 use dq_core::StoreError;
 use dq_core::store::{
     Count, Cursor, Group, Id, Lease, MAX_BATCH, Page, PageRequest, Record, Reply, Shelf, Stats, StatsRequest,
-    Timed, Timestamp, TopicName,
+    Timed, Timestamp, TopicName, Wanted,
 };
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
@@ -31,14 +31,22 @@ impl Calls {
     ) -> Reply<Page<Record>> {
         let mut call = self.call(&script::LIST, topic);
         call.command.arg(shelf_text(shelf)?).arg(page.limit.clamp(1, MAX_BATCH)).arg(page.max_bytes);
-        if let Some(cursor) = &page.after {
-            let (index, score, id) = read_cursor(cursor).ok_or_else(foreign_cursor)?;
+        let score_of = |time: &Timestamp| time.as_millis() as f64;
+        let (start, last_due) = match &page.wanted {
+            Wanted::DueIn(times) => (Some((0, score_of(times.start()), Vec::new())), score_of(times.end())),
+            Wanted::Leased => (Some((1, 0.0, Vec::new())), f64::MAX),
+            _ => (None, f64::MAX),
+        };
+        let after = page.after.as_ref().map(|cursor| read_cursor(cursor).ok_or_else(foreign_cursor));
+        if let Some((index, score, id)) = after.transpose()?.or(start) {
             call.command.arg(index).arg(score).arg(id);
         }
 
         let (now, rows, more): (u64, Vec<Row>, bool) = self.run(call).await?;
-        let next =
-            rows.last().filter(|_| more).map(|(id, _, index, score, _)| write_cursor(*index, *score, id));
+        let next = rows.last().filter(|_| more).map(|(id, _, index, score, _)| match index {
+            0 if *score > last_due => write_cursor(1, 0.0, &[]),
+            _ => write_cursor(*index, *score, id.bytes()),
+        });
         let records = rows.into_iter().filter_map(to_record).collect();
         Ok(Timed::new(Timestamp::from_micros(now), Page::new(records, next)))
     }
@@ -60,7 +68,7 @@ impl Calls {
         }
 
         let (now, rows, stop): (u64, Vec<Row>, Option<(u32, f64, Blob)>) = self.run(call).await?;
-        let next = stop.map(|(index, score, member)| write_cursor(index, score, &member));
+        let next = stop.map(|(index, score, member)| write_cursor(index, score, member.bytes()));
         let records = rows.into_iter().filter_map(to_record).collect();
         Ok(Timed::new(Timestamp::from_micros(now), Page::new(records, next)))
     }
@@ -96,8 +104,8 @@ fn to_record((id, stored, _, score, lease): Row) -> Option<Record> {
     Some(record)
 }
 
-fn write_cursor(index: u32, score: f64, id: &Blob) -> Cursor {
-    Cursor::new(format!("{index}:{score}:{}", percent_encode(id.bytes(), NON_ALPHANUMERIC)))
+fn write_cursor(index: u32, score: f64, id: &[u8]) -> Cursor {
+    Cursor::new(format!("{index}:{score}:{}", percent_encode(id, NON_ALPHANUMERIC)))
 }
 
 fn read_cursor(cursor: &Cursor) -> Option<(u32, f64, Vec<u8>)> {

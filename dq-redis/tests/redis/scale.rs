@@ -1,6 +1,8 @@
 //! Many or large records. The server's own counters show that each call's work is bounded.
 
-use dq_redis::store::{PageRequest, Put, Remove, Shelf, Stamp, When};
+use std::time::Duration;
+
+use dq_redis::store::{PageRequest, Put, Remove, Shelf, Stamp, Wanted, When};
 use dq_redis::{Queue, Raw, Sent, Store, Topic};
 
 use crate::support::*;
@@ -73,4 +75,26 @@ async fn small_messages_replace_large_ones_in_bounded_calls() {
     let stats = server.cli(&["INFO", "commandstats"]);
     let writes = stats.split_once("cmdstat_hset:calls=").and_then(|(_, rest)| rest.split(',').next());
     assert!(writes.unwrap().parse::<usize>().unwrap() >= 100 / 16, "{stats}");
+}
+
+#[tokio::test]
+async fn a_listing_goes_straight_to_what_is_wanted() {
+    let (_server, store) = private().await;
+    let at = |n: usize| PAST + Duration::from_millis(n as u64);
+    fill(&store, |n| Put::new(id(n), Stamp(1), When::At(at(n)), "".into())).await;
+    claim(&store, 1, HOUR).await;
+    for (wanted, expected) in [
+        (Wanted::DueIn(at(9000)..=at(9002)), &["9000", "9001", "9002", "9003", "0"][..]),
+        (Wanted::Leased, &["0"]),
+    ] {
+        let (mut request, mut listed) = (PageRequest::first(2), Vec::new());
+        request.wanted = wanted;
+        loop {
+            let page = store.list(&topic(), Shelf::Live, &request).await.unwrap().value;
+            listed.extend(page.items.iter().map(|record| record.id.to_string()));
+            let Some(cursor) = page.next else { break };
+            request = request.after(cursor);
+        }
+        assert_eq!(listed, expected);
+    }
 }

@@ -16,7 +16,7 @@ use indicatif::ProgressBar;
 use self::line::Line;
 use self::reader::Batches;
 use self::report::Report;
-use super::send::payload_limit;
+use super::send::longest_line;
 use crate::connect::Setup;
 use crate::output::{Format, note, progress_bar};
 use crate::signals::Signals;
@@ -36,8 +36,7 @@ pub(crate) struct Import {
 impl Import {
     pub(crate) async fn run(self, setup: Setup, format: Format) -> anyhow::Result<()> {
         let (file, size) = self.open().with_context(|| format!("cannot read {}", self.file.display()))?;
-        // JSON may spend six bytes on each byte of a payload, and the other fields need room too.
-        let longest_line = 6 * payload_limit(&setup.settings) + (128 << 10);
+        let longest_line = longest_line(&setup.settings);
         let queue = setup.open_or_create().await?;
         let bar = progress_bar(size);
         let batches = reader::spawn(bar.wrap_read(file), longest_line);
@@ -133,10 +132,15 @@ impl Import {
             let plain = from_fn(|| {
                 lines.next_if_map(|line| if let Line::Plain(plain) = line { Ok(plain) } else { Err(line) })
             });
-            let receipts = queue.send_all(plain.map(|line| line.into_send(queue, &topic))).await;
-            results.extend(
-                receipts.into_iter().map(|receipt| receipt.map(|receipt| report.count(receipt.outcome))),
-            );
+            let mut sends = Vec::new();
+            let checks =
+                Vec::from_iter(plain.map(|line| queue.send_line(&topic, *line).map(|send| sends.push(send))));
+            let mut receipts = queue.send_all(sends).await.into_iter();
+            for check in checks {
+                let receipt = check.and_then(|()| receipts.next().transpose());
+                results
+                    .push(receipt.map(|sent| sent.into_iter().for_each(|sent| report.count(sent.outcome))));
+            }
 
             let exported = from_fn(|| {
                 lines

@@ -1,3 +1,5 @@
+use dq_core::store::Wanted;
+
 use crate::conformance::kit::*;
 
 /// Leaves the records `0..count` on `shelf`, all due at the same time or nearly.
@@ -69,6 +71,33 @@ cases!(
             for record in listed.into_iter().filter(|_| limit == 5) {
                 assert_eq!(kit.live(record.id.as_str()).await, record);
             }
+        }
+    }
+
+    /// A listing gives every record that it wants, once, whatever else it leaves out.
+    async fn gives_all_that_is_wanted(kit: Kit) {
+        kit.put_all((0..30).map(|at| due_at(at, if at < 20 { past(at / 2) } else { future(at) }))).await;
+        let held = kit.claim(7).await;
+        kit.abandon(&held[6]).await;
+        let all = kit.pages(Shelf::Live, PageRequest::first(100)).await.concat();
+        let ranges =
+            [past(2)..=past(5), past(9)..=future(22), future(29)..=Timestamp::MAX, past(5)..=past(4)];
+        for (wanted, limit) in
+            ranges.map(Wanted::DueIn).into_iter().chain([Wanted::Leased]).zip([1, 3, 2, 5, 2])
+        {
+            let is_wanted = |record: &&Record| match &wanted {
+                Wanted::DueIn(times) => times.contains(&record.due),
+                _ => record.lease.is_some(),
+            };
+            let mut request = PageRequest::first(limit);
+            request.wanted = wanted.clone();
+            let listed = kit.pages(Shelf::Live, request).await.concat();
+            let [listed, expected] = [&listed, &all].map(|records| {
+                let mut ids = Vec::from_iter(records.iter().filter(is_wanted).map(|record| &record.id));
+                ids.sort();
+                ids
+            });
+            assert_eq!(listed, expected, "of {wanted:?}");
         }
     }
 
