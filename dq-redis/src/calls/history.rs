@@ -47,8 +47,9 @@ impl Calls {
             .arg(page.limit.clamp(1, MAX_BATCH))
             .arg(start.transpose()?.map(|number| number.to_string()).unwrap_or_default());
 
-        let (now, stored, next): (u64, Vec<Blob>, Option<u64>) = self.run(call).await?;
-        let entries = stored.iter().filter_map(|entry| unpack_entry(entry.bytes())).collect();
+        let (now, rows, next): (u64, Vec<(u64, Blob)>, Option<u64>) = self.run(call).await?;
+        let entries =
+            rows.iter().filter_map(|(time, content)| unpack_entry(*time, content.bytes())).collect();
         let next = next.map(|number| Cursor::new(number.to_string()));
         Ok(Timed::new(Timestamp::from_micros(now), Page::new(entries, next)))
     }

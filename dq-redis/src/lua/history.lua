@@ -17,7 +17,9 @@ elseif action == 'trim' then
   local first, last = entry_range()
   first = trim(age, limit, MAX_ENTRIES, first, last)
   if first <= last then
-    next_trim = last - first >= limit and now or math.max(now, entry_time(call('HGET', ENTRIES, entry_name(first))) + age)
+    local name, base = chunk_of(first)
+    local time = read_chunk(name)[first - base]
+    next_trim = (last - first >= limit or not time) and now or time + age
   end
 end
 return { now_us, call('GET', HISTORY), next_trim }

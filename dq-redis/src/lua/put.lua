@@ -16,8 +16,10 @@ if count == 0 then return { now_us, notes } end
 local conditions = {}
 for at = OWN + 3 * count + 1, #ARGV, 2 do conditions[tonumber(ARGV[at])] = ARGV[at + 1] end
 
+-- Most ids are new. If the first is, `read` would take a small batch in one step too.
 local ids = { unpack(ARGV, OWN + 1, OWN + count) }
-local olds = read(RECORDS, ids, count, MAX_OLD_BYTES)
+local is_one_step = count <= MAX_STEP and (count <= 2 or call('HEXISTS', RECORDS, ids[1]) == 0)
+local olds = is_one_step and call('HMGET', RECORDS, unpack(ids)) or read(RECORDS, ids, count, MAX_OLD_BYTES)
 if #olds < count then return redis.error_reply('DQLARGE batch') end
 local leases = call('HMGET', LEASES, unpack(ids))
 local freed, freed_leases = {}, {}

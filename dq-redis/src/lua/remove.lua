@@ -32,7 +32,8 @@ end
 if cancelled[1] and retention() then
   local contents = {}
   for i, id in ipairs(cancelled) do
-    contents[i] = struct.pack('>I2c0I2c0', #id, id, #cancelled_groups[i], cancelled_groups[i])
+    local group = cancelled_groups[i]
+    contents[i] = struct.pack('>I2I2c0I2c0', 4 + #id + #group, #id, id, #group, group)
   end
   enter(cancelled, contents)
 end

@@ -69,7 +69,10 @@ local function apply(id, action, time, state, node, park_key, park_stamp, park_s
 end
 
 if entries ~= '' then
-  enter_packed(entries, function(position) return token_of(leases[position]) == sub(tokens, 16 * position - 15, 16 * position) end)
+  enter_packed(entries, function(position)
+    local lease, token = leases[position], sub(tokens, 16 * position - 15, 16 * position)
+    return lease == token or token_of(lease) == token
+  end)
 end
 if with_groups or next(details) then proceed_when_full() end
 for position = 1, count do

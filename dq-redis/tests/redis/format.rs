@@ -227,11 +227,9 @@ async fn a_history_is_written() {
     // The time of the entries and their first number are the clock's.
     let bytes = |number: u64, length: usize| escape(&number.to_be_bytes()[8 - length..]);
     let written = dump(&server).replace(&bytes(at.as_millis(), 6), &bytes(9_000_000_000_000, 6));
-    let renumbered =
-        (0..3).fold(written, |text, n| text.replace(&bytes(at.as_micros() + n, 7), &bytes(n + 1, 7)));
-    let mut lines = Vec::from_iter(renumbered.split_inclusive('\n'));
-    lines.sort_unstable();
-    let written = lines.concat();
+    let first = at.as_micros() / 16 * 16 + 16;
+    let written =
+        written.replace(&bytes(first, 7), &bytes(16, 7)).replace(&bytes(first + 2, 7), &bytes(18, 7));
     assert!(written == HISTORY_FIXTURE, "the format has changed to:\n{written}");
 }
 

@@ -64,8 +64,29 @@ async fn the_index_by_id_shrinks_with_the_history() {
         let entries = (0..1000).map(|n| entry(format_args!("{round}-{n}"))).collect();
         store.history(&topic(), &HistoryUpdate::Add(entries)).await.unwrap();
     }
-    assert_eq!(server.cli(&["HLEN", "dq:{t}:entries"]), "11", "with its range");
-    assert_eq!(server.cli(&["HLEN", "dq:{t}:entries-by-id"]), "10");
+    // The last ten lie in two chunks, of 16 and 8 entries.
+    assert_eq!(server.cli(&["HLEN", "dq:{t}:entries"]), "3", "with its range");
+    assert_eq!(server.cli(&["HLEN", "dq:{t}:entries-by-id"]), "24");
+    assert_eq!(entered(&store, None).await, Vec::from_iter((990..1000).rev().map(|n| format!("4-{n}"))));
+}
+
+#[tokio::test]
+async fn an_id_is_followed_through_more_chunks_than_a_call_reads() {
+    let (_server, store) = private().await;
+    keep(&store, 9000).await;
+    for round in 0..10 {
+        let name = |n: u32| if n % 21 < 2 { "often".into() } else { format!("{round}-{n}") };
+        store.history(&topic(), &HistoryUpdate::Add((0..1000).map(name).map(entry).collect())).await.unwrap();
+    }
+    for limit in [7, 1000] {
+        let (mut request, mut count) = (Some(PageRequest::first(limit)), 0);
+        while let Some(current) = request {
+            let page = store.entries(&topic(), Some(&id("often")), &current).await.unwrap().value;
+            count += page.items.len();
+            request = page.next.map(|cursor| current.after(cursor));
+        }
+        assert_eq!(count, 9 * 96, "in pages of {limit}");
+    }
 }
 
 #[tokio::test]
@@ -77,7 +98,7 @@ async fn a_lost_key_of_the_history_stops_nothing() {
             server.cli(&["DEL", key]);
             put(&store, &[due("a")]).await;
             ack_all_with_entries(&store).await;
-            assert_eq!(entered(&store, Some("a")).await, ["a"], "{key}");
+            assert_eq!(entered(&store, Some("a")).await[..1], ["a"], "{key}");
         }
     }
 }

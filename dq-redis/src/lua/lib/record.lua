@@ -36,6 +36,8 @@ local function pack(due, outcome, stamp, revision, state, body, grouping)
   return struct.pack('>I6Bc8I4I4', due, LONG + outcome, stamp, revision, #state) .. state .. body
 end
 
+local MAX_STEP = 64
+
 -- Reads the first `count` of `ids` until their bodies and states add up to `max_bytes`, and tells whether they did.
 -- The steps follow the sizes seen, so that little is read in vain when records are large.
 local function read(key, ids, count, max_bytes)
@@ -54,7 +56,7 @@ local function read(key, ids, count, max_bytes)
       end
       if bytes >= max_bytes then return records, true end
     end
-    step = math.min(math.ceil((max_bytes - bytes) / largest), 64)
+    step = math.min(math.ceil((max_bytes - bytes) / largest), MAX_STEP)
   end
   return records, false
 end
