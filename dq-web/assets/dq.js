@@ -96,7 +96,7 @@ function isSelected(element) {
 function wouldDisturb(region, fresh) {
   const isPointedAt = matchMedia("(hover: hover)").matches && region.querySelector("[data-key]:hover");
   const isInUse = isPointedAt || region.querySelector(":focus-visible");
-  return isSelected(region) || Boolean(isInUse && (!fresh || keysOf(region) !== keysOf(fresh)));
+  return isSelected(region) || Boolean(isInUse && keysOf(region) !== keysOf(fresh));
 }
 
 /** Changes only what differs, so that focus and scroll positions stay. */
@@ -131,17 +131,15 @@ async function refresh() {
   const [response, page] = await load(location.href);
   if (!response.ok) return setAlert($("failure") ? "" : `Not up to date: ${problemOf(response, page)}`);
   setAlert("");
-  const idsOf = (root) => [...root.querySelectorAll("[data-live]")].map((region) => region.id).join();
-  const regions = [...document.querySelectorAll("[data-live]")];
-  const isOtherPage = idsOf(page) !== idsOf(document);
-  if (isOtherPage && !regions.some((region) => isSelected(region))) return location.replace(location.pathname + location.search);
+  // A region that has gone, such as the payload of a message that is done, stays for its reader.
+  const regions = [...page.querySelectorAll("[data-live]")];
+  if (!regions.length || !regions.every((fresh) => $(fresh.id))) return location.reload();
   showTimes(page);
   indentPayloads(page);
   isHeld = false;
-  for (const region of regions) {
-    const fresh = page.getElementById(region.id);
-    if (!fresh || wouldDisturb(region, fresh)) isHeld = true;
-    else update(region, fresh);
+  for (const fresh of regions) {
+    if (wouldDisturb($(fresh.id), fresh)) isHeld = true;
+    else update($(fresh.id), fresh);
   }
   if (!isHeld) document.body.toggleAttribute("data-refreshes", "refreshes" in page.body.dataset);
 }
@@ -167,6 +165,27 @@ function showTools() {
   $("refresh").dataset.state = state;
   Object.assign($("zone"), { textContent: preferences.zone === "utc" ? "UTC" : "Local time", hidden: false });
   Object.assign($("theme"), { textContent: `Theme: ${preferences.theme}`, hidden: false });
+}
+
+// Searches
+
+let isSearching = false;
+
+/** Each page searches only briefly, so this asks for one after another until one has a match or is the last. */
+async function goOnSearching(event) {
+  event.preventDefault();
+  const link = event.currentTarget;
+  isSearching = !isSearching;
+  link.textContent = isSearching ? "Searching… Stop" : "Go on searching";
+  while (isSearching) {
+    const [, page] = await load(link.href).catch(() => []);
+    const next = page?.querySelector("#go-on");
+    if (!next || page.querySelector("tbody")) {
+      isSearching = false;
+      return location.assign(link.href);
+    }
+    link.href = next.getAttribute("href");
+  }
 }
 
 // Forms
@@ -215,6 +234,7 @@ document.addEventListener("DOMContentLoaded", () => {
   };
   $("zone").onclick = () => changePreference({ zone: preferences.zone === "utc" ? "local" : "utc" });
   $("theme").onclick = () => changePreference({ theme: THEMES[(THEMES.indexOf(preferences.theme) + 1) % THEMES.length] });
+  $("go-on")?.addEventListener("click", goOnSearching);
   document.addEventListener("submit", submit);
   document.addEventListener("keydown", (event) => {
     const search = document.querySelector("input[type=search]");

@@ -64,18 +64,19 @@ fn gone() -> Problem {
 }
 
 impl Action {
-    /// The field `when`, which is a duration or a time.
+    /// The field `when`, which is `now`, a duration or a time.
     async fn time(&self) -> Result<Option<SystemTime>> {
         let Some(text) = self.form.get("when").map(str::trim).filter(|text| !text.is_empty()) else {
             return Ok(None);
         };
         let too_late = || Problem::bad_request("the time is after the year 9999");
-        Ok(Some(match parse_duration(text) {
-            Ok(delay) => self.app.queue.now().await?.checked_add(delay).ok_or_else(too_late)?,
-            // A short number is more likely to lack its unit than to lie in 1970.
-            Err(error) if text.len() < 8 => return Err(error.into()),
-            Err(_) => parse_time(text)?,
-        }))
+        let is_a_time =
+            text.contains([':', '/', '-']) || text.parse::<f64>().is_ok_and(|number| number >= 1e7);
+        if is_a_time {
+            return Ok(Some(parse_time(text)?));
+        }
+        let delay = if text.eq_ignore_ascii_case("now") { Duration::ZERO } else { parse_duration(text)? };
+        Ok(Some(self.app.queue.now().await?.checked_add(delay).ok_or_else(too_late)?))
     }
 
     async fn time_for(&self, change: Change) -> Result<SystemTime> {

@@ -99,12 +99,13 @@ pub(crate) fn parse_header(text: &str) -> Result<(&str, &str)> {
     text.split_once('=').ok_or_else(|| Problem::bad_request("a header is written NAME=VALUE"))
 }
 
-/// How far a page counts and searches. Its links offer the next step, which is ten times as far.
+/// How far a page counts. Its links offer the next step, which is ten times as far.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Effort(u32);
 
 impl Effort {
-    const MOST: u32 = 3;
+    /// Counting further than this could outlast the store's timeout.
+    const MOST: u32 = 2;
 
     pub(crate) fn of(link: &Link) -> Result<Self> {
         Ok(Self(link.parsed("further")?.unwrap_or(0).min(Self::MOST)))
@@ -121,7 +122,7 @@ impl Effort {
 
     /// No further call to the store begins after this.
     pub(crate) fn deadline(self) -> Instant {
-        Instant::now() + (Duration::from_millis(100) * 10u32.pow(self.0)).min(Duration::from_secs(20))
+        Instant::now() + Duration::from_millis(100) * 10u32.pow(self.0)
     }
 
     pub(crate) fn further(self, link: &Link) -> Option<Link> {
@@ -134,7 +135,7 @@ pub(crate) async fn find<T, F>(link: &Link, read: impl Fn(PageRequest) -> F) -> 
 where
     F: Future<Output = dq_core::Result<Page<T>>>,
 {
-    let (deadline, mut found) = (Effort::of(link)?.deadline(), Vec::new());
+    let (deadline, mut found) = (Effort::default().deadline(), Vec::new());
     let mut request = PageRequest::first(ROWS).with_max_bytes(PAGE_BYTES);
     request.after = link.get("after").map(Cursor::new);
     loop {

@@ -25,8 +25,8 @@ struct Search {
     matching: Option<Link>,
     /// The rest of the list, if it has not ended.
     next: Option<Link>,
-    /// The same with more time, if this page ran out of it.
-    further: Option<Link>,
+    /// Whether the search ran out of time before it had a full page.
+    is_unfinished: bool,
 }
 
 impl Search {
@@ -35,13 +35,12 @@ impl Search {
         let is_filtered = link.params().len() > 1;
         let matching = if is_filtered { link.clone() } else { link.with("all", "yes") };
         let next = next.map(|cursor| link.with("after", cursor));
-        let further = next.as_ref().filter(|_| found < ROWS && (is_filtered || link.page == "series"));
         Self {
             is_filtered,
             is_first: visit.link.get("after").is_none(),
             searches_errors: visit.app.redaction.errors.is_none(),
             matching: (visit.may_change() && (found > 0 || next.is_some())).then_some(matching),
-            further: further.map(|next| next.with("further", 2)),
+            is_unfinished: next.is_some() && found < ROWS && (is_filtered || link.page == "series"),
             next,
             link,
         }

@@ -21,7 +21,7 @@ async fn the_send_form_stores_what_was_typed_and_replaces_only_when_told() {
     assert!((now + HOUR..now + HOUR + Duration::from_secs(1)).contains(&message.due()));
 
     for (form, status, cause) in [
-        ("topic=jobs&id=7", 409, "tick Replace"),
+        ("topic=jobs&id=7&when=Now", 409, "tick Replace"),
         ("topic=jobs&id=7&repeat=@daily", 409, "tick Replace"),
         ("topic=jobs&repeat=@daily", 400, "needs an id"),
         ("topic=jobs&when=30", 400, "needs a unit"),

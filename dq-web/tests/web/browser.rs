@@ -7,7 +7,7 @@ use dq_core::{Queue, Raw, Store, Topic};
 use dq_harness::{ChromeDriver, eventually, unique_name};
 use dq_postgres::PostgresStore;
 use dq_redis::RedisStore;
-use dq_testkit::{Fault, Faults, FaultyStore};
+use dq_testkit::{Call, Fault, Faults, FaultyStore};
 use dq_web::Dashboard;
 use fantoccini::actions::{InputSource, KeyAction, KeyActions};
 use fantoccini::key::Key;
@@ -60,6 +60,7 @@ async fn operate(store: impl Store + Clone, prefix: &str) {
     fit_a_phone_in_both_themes(&tab).await;
     refresh_without_disturbing(&tab, &queue).await;
     outlast_an_outage(&tab, &faults).await;
+    search_to_the_end(&tab, &queue, &faults).await;
     tab.click("Log out").await;
     tab.shows("Log in").await;
     tab.0.close().await.unwrap();
@@ -180,6 +181,19 @@ async fn outlast_an_outage(tab: &Tab, faults: &Faults) {
     tab.shows("The store does not answer").await;
     faults.end_outage();
     tab.shows("Coming up").await;
+}
+
+/// The store is so slow that each page of the search reads only 50 messages.
+async fn search_to_the_end(tab: &Tab, queue: &Queue, faults: &Faults) {
+    let topic = Topic::<u32>::new("newcomer");
+    let send = |n| queue.send(&topic, &n).id(format_args!("id-{n}-")).after(HOUR * n);
+    queue.send_all((1..=300).map(send)).await.into_result().unwrap();
+    faults.set_rate(Call::List, Fault::Delay(Duration::from_millis(110)), 1.0);
+    tab.click("Messages 300").await;
+    tab.shows("id-1-").await;
+    tab.press(&format!("/id-290{}", Key::Enter)).await;
+    tab.click("Go on searching").await;
+    tab.shows("id-290-").await;
 }
 
 struct Tab(Client);

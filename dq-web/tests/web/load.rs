@@ -66,7 +66,12 @@ async fn a_search_that_runs_out_of_time_says_so_and_goes_on() {
         .await
         .says("At least 1: the search has not come to the end");
     assert!(start.elapsed() <= Duration::from_millis(200));
-    site.get(&page.target(&["after="])).await.says("5999").lacks("At least");
+    let (mut page, mut found) = (page, String::new());
+    while page.text.contains("go-on") {
+        page = site.get(&page.target(&["after="])).await;
+        found += &page.words();
+    }
+    assert!((5990..6000).all(|id| found.contains(&format!("{id} "))), "{found}");
     // A whole id needs no search.
     assert!(site.get("messages?topic=jobs&prefix=5999").await.text.contains("id=5999"));
 }
