@@ -55,7 +55,7 @@
 //!
 //! | feature | adds |
 //! | --- | --- |
-//! | `json` | `Queue::export` and `Queue::import`, and `Serialize` for [`Message`] and [`Parked`] |
+//! | `json` | `Queue::export`, `import` and `send_line`, and `Serialize` for [`Message`] and [`Parked`] |
 //! | `metrics` | `dq_*` counters, gauges and histograms, through the `metrics` facade |
 //! | `tzdb-bundle` | a built-in time zone database, for `CRON_TZ` on a system that has none (no `tzdata`) |
 //!

@@ -153,3 +153,17 @@ async fn the_manuals_grants_are_enough_after_an_upgrade() {
     session.run("SELECT dq.send('jobs', 1, id => 'a', \"group\" => 'g')::text").await;
     assert_eq!(session.run("SELECT outcome FROM dq.cancel('jobs', 'a')").await, "cancelled");
 }
+
+#[tokio::test]
+async fn the_manuals_trigger_sends_and_cancels() {
+    let (store, mut session) = fresh().await;
+    let (manual, schema) =
+        (include_str!("../../../docs/other-languages.md"), session.run("SELECT current_schema::text").await);
+    let trigger = manual.split("```").find_map(|block| block.strip_prefix("sql")).unwrap();
+    let trigger = trigger.replace("dq.", &format!("\"{schema}\"."));
+    session.run(format!("CREATE TABLE orders (id bigint, paid boolean); {trigger}")).await;
+    session.run("INSERT INTO orders VALUES (17, false), (18, false); UPDATE orders SET paid = id = 18").await;
+    let left =
+        Queue::new(store).list(&Topic::<u64>::new("orders.expire"), &Default::default()).await.unwrap().items;
+    assert_eq!(Vec::from_iter(left.iter().map(|message| message.payload().unwrap())), [17]);
+}
