@@ -1,16 +1,18 @@
 //! `dq serve`.
 
 use std::process::Command;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use dq_harness::Process;
-use serde_json::{Value, json};
+use dq_redis::{Delivery, Queue, RedisStore, Topic};
+use serde_json::Value;
 
-use crate::support::{Dq, Ran, fields, on_both_stores};
+use crate::support::{Dq, Ran, on_both_stores};
 
 const TOKEN: &str = "full-0123456789abcdef";
 const SEND_TOKEN: &str = "send-0123456789abcdef";
 
-on_both_stores!(curl_reaches_a_listener);
+on_both_stores!(the_api_answers_as_the_commands_do);
 
 fn command(dq: &Dq, flags: &str, tokens: [&str; 2]) -> Command {
     let mut command = dq.command(&format!("--json serve {flags}"), &[]);
@@ -31,7 +33,7 @@ fn curl(url: &str, token: &str, more: &[&str]) -> Value {
     Ran::of(&mut curl).exits(0).objects().remove(0)
 }
 
-fn curl_reaches_a_listener(dq: Dq) {
+fn the_api_answers_as_the_commands_do(dq: Dq) {
     let (mut server, url) = serve(&dq, "", [TOKEN, SEND_TOKEN]);
     assert!(!url.contains("token"), "{url}");
     let messages = format!("{url}api/topics/t/messages");
@@ -41,8 +43,6 @@ fn curl_reaches_a_listener(dq: Dq) {
     assert_eq!(sent["outcome"], "created");
     assert!(curl(&format!("{messages}/7"), SEND_TOKEN, &[])["error"].is_string());
 
-    let sent = curl(&messages, TOKEN, &["-d", r#"{"payload": "now"}"#]);
-    assert_eq!(fields(&dq.one("listen t --count 1"), "id payload"), json!([sent["id"], "now"]));
     server.signal("TERM");
     assert!(server.wait().success());
 }
@@ -67,4 +67,26 @@ fn without_a_token_it_makes_one_and_read_only_refuses_every_send() {
     let weak =
         Ran::of(&mut command(&dq, "--listen 127.0.0.1:0", ["hunter2", ""])).exits(2).says("at least 16");
     assert!(!weak.err.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn curl_reaches_a_typed_handler_when_it_is_due() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Order {
+        number: u64,
+    }
+
+    let dq = Dq::at(dq_harness::redis_url());
+    let queue = Queue::new(RedisStore::builder(&dq.url).namespace(&dq.namespace).connect().await.unwrap());
+    let (tell, mut handled) = tokio::sync::mpsc::unbounded_channel();
+    let handler =
+        move |order: Delivery<Order>| async move { Ok(tell.send((order.number, SystemTime::now()))?) };
+    let _worker = queue.worker().route(Topic::new("t").handle(handler)).start().await.unwrap();
+
+    let (_server, url) = serve(&dq, "", [TOKEN, ""]);
+    let line = r#"{"payload": {"number": 17}, "after": "300ms"}"#;
+    let sent = curl(&format!("{url}api/topics/t/messages"), TOKEN, &["-d", line]);
+    let (number, at) = tokio::time::timeout(Duration::from_secs(60), handled.recv()).await.unwrap().unwrap();
+    assert_eq!(number, 17);
+    assert!(at >= UNIX_EPOCH + Duration::from_millis(sent["due_ms"].as_u64().unwrap()));
 }

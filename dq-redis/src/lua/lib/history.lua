@@ -64,7 +64,8 @@ local function enter(ids, contents)
     local added = redis.pcall('HSET', ENTRIES, 'range', struct.pack('>I7I7', first, last), unpack(chunks))
     if type(added) ~= 'number' then return end
     call('HSET', LATEST_ENTRIES, unpack(by_id))
-    trim(age, limit, 2 * count, first, last)
+    -- Only when a chunk has been filled, so that most small calls read no old one.
+    if (last + 1) % CHUNK < count then trim(age, limit, 2 * (count + CHUNK), first, last) end
   end
 end
 
