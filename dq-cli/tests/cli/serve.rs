@@ -81,7 +81,7 @@ async fn curl_reaches_a_typed_handler_when_it_is_due() {
     let (tell, mut handled) = tokio::sync::mpsc::unbounded_channel();
     let handler =
         move |order: Delivery<Order>| async move { Ok(tell.send((order.number, SystemTime::now()))?) };
-    let _worker = queue.worker().route(Topic::new("t").handle(handler)).start().await.unwrap();
+    let _worker = queue.worker().route(Topic::<Order>::new("t").handle(handler)).start().await.unwrap();
 
     let (_server, url) = serve(&dq, "", [TOKEN, ""]);
     let line = r#"{"payload": {"number": 17}, "after": "300ms"}"#;
