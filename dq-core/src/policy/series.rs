@@ -56,7 +56,8 @@ pub(crate) fn after_occurrence(
     };
     if triggers.is_pending {
         // Its planned time must differ from the last one's, since handlers tell occurrences apart by that.
-        return Some(triggered(ended.max(planned + INSTANT), scheduled));
+        let due = if ended.round_up() == planned { planned + INSTANT } else { ended };
+        return Some(triggered(due, scheduled));
     }
     let planned = (scheduled.planned != scheduled.due).then_some(scheduled.planned);
     (scheduled.due < Timestamp::MAX).then(|| (scheduled.due, Progress { planned, ..Progress::default() }))

@@ -211,3 +211,14 @@ async fn an_occurrence_that_was_put_off_still_runs_after_a_triggered_one() {
     rig.until(130_000).await;
     assert_eq!(rig.each(|run| run.meta.planned()), [60, 62, 60, 120].map(at));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_follows_an_occurrence_that_was_brought_forward_at_once() {
+    let rig = Rig::new();
+    rig.repeat("@every 1h", "job").await;
+    rig.queue.reschedule(&JOBS, "series").await.unwrap();
+    assert_eq!(rig.queue.trigger(&JOBS, "series").await.unwrap(), Triggered::Next);
+    let _worker = rig.start(rig.route()).await;
+    rig.until(7_300_000).await;
+    assert_eq!(rig.times(), [0, 0, 7_200_000]);
+}
